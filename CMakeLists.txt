@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(quern VERSION 0.1.0 LANGUAGES CXX)
+
+option(QUERN_TESTS "Build the tests and the benchmark tools" ON)
+option(QUERN_CUDA "Build the CUDA backend" OFF)
+option(QUERN_DOWNLOADS "Download models by name, with libcurl" ON)
+option(QUERN_NATIVE "Compile CPU kernels for this machine's instruction set alone" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+include(cmake/targets.cmake)
+
+# From the bottom layer up.
+foreach(layer base checkpoint text graph models backends/reference backends/cpu engine cli)
+  add_subdirectory(src/${layer})
+endforeach()
+if(QUERN_CUDA)
+  add_subdirectory(src/backends/cuda)
+endif()
+
+if(QUERN_TESTS)
+  enable_testing()
+  add_subdirectory(bench)
+  add_subdirectory(tests)
+endif()

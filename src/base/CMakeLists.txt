@@ -1,0 +1,7 @@
+quern_library(base
+  encoding.cpp
+  mapped_file.cpp
+  system.cpp
+  threads.cpp
+  weight.cpp
+  USES fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,35 @@
+// Models by name, kept in the standard Hugging Face cache.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+
+namespace quern {
+
+enum class Need : uint8_t {
+  vocabulary,  // enough for `open_text_assets`
+  model,
+};
+
+/// The path of MODEL: a folder, a file, or `owner/name[:variant]`. A hub name is downloaded unless
+/// the cache holds it, in which case the network is not touched.
+std::filesystem::path locate_model(const std::string& model, Need need, const Progress& progress);
+
+/// Brings a hub model up to date, and gives its path.
+std::filesystem::path pull_model(const std::string& name, const Progress& progress);
+
+struct CachedModel {
+  std::string name;  // as `locate_model` takes it
+  std::filesystem::path path;
+  int64_t bytes = 0;
+};
+std::vector<CachedModel> list_cached_models();
+
+/// Gives the bytes freed.
+int64_t remove_cached_model(const std::string& name);
+
+}  // namespace quern

@@ -1,0 +1,50 @@
+// The input of one step: any number of sequences, each advancing by any number of tokens.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/sampling.h"
+
+namespace quern {
+
+/// Positions in one page of a cache.
+constexpr int kPageSize = 64;
+
+/// A run of tokens that continues one sequence.
+struct Span {
+  int first_row = 0;
+  int count = 0;
+  int position = 0;  // of its first token; that many tokens came before
+};
+
+/// The pages of one cache group. Position p of span s lies in slot p % kPageSize of page
+/// `pages[origins[s] + p / kPageSize]`. Only pages within the group's reach are listed, so an
+/// origin may be negative. Slots that the sequence has not written may hold anything, NaN included.
+struct PageTable {
+  std::vector<int32_t> origins;
+  std::vector<int32_t> pages;
+};
+
+struct Batch {
+  // A negative entry, made by `sampled_by_previous_step`, is a token that the host has not seen
+  // yet.
+  std::vector<int32_t> tokens;
+  std::vector<Span> spans;             // in row order, covering all tokens
+  std::vector<PageTable> page_tables;  // one for each cache group
+  std::vector<int32_t> wanted;         // rising rows of `tokens`; may be empty
+  std::vector<Draw> draws;             // one for each wanted row, or none to leave the logits alone
+  std::vector<Adjustment> adjustments;
+
+  int rows(Rows kind) const {
+    return static_cast<int>(kind == Rows::tokens ? tokens.size() : wanted.size());
+  }
+};
+
+/// Stands for the token that the step before drew for its `draw`-th wanted row.
+constexpr int32_t sampled_by_previous_step(int draw) {
+  return -1 - draw;
+}
+
+}  // namespace quern

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/weight.h"
+#include "graph/ops.h"
+
+namespace quern {
+
+/// How many rows a value has in a step.
+enum class Rows : uint8_t {
+  tokens,  // one for each token
+  wanted,  // one for each token whose result is asked for
+};
+
+struct Value {
+  Rows rows = Rows::tokens;
+  int width = 0;
+};
+
+/// The keys and values that one attention op keeps between steps.
+struct Cache {
+  int kv_heads = 0;
+  int head_size = 0;
+  int group = 0;  // indexes Graph::cache_groups
+};
+
+/// Caches that look equally far back share one page table.
+struct CacheGroup {
+  int behind = Window::kUnbounded;
+};
+
+/// A traced network, as plain data. Ops are in an order in which they can run.
+struct Graph {
+  std::vector<Weight> weights;
+  std::vector<Value> values;
+  std::vector<Op> ops;
+  std::vector<Cache> caches;
+  std::vector<CacheGroup> cache_groups;
+  ValueId output = 0;
+};
+
+/// What an op does, with its fusions and without its layer: "norm+linear x3", "experts+add".
+std::string describe(const Op& op);
+
+}  // namespace quern

@@ -1,0 +1,74 @@
+// Drawing a token from a row of logits. Every backend uses the same noise, so equal logits give
+// equal tokens anywhere, in any batch.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/numeric.h"
+
+namespace quern {
+
+/// A penalty on one token. A draw lists a token at most once.
+struct Adjustment {
+  int32_t token = 0;
+  float divisor = 1;  // divides a positive logit and multiplies a negative one
+  float shift = 0;    // added afterwards
+};
+
+/// Applied in this order: adjustments, temperature, top-k, top-p, min-p. A filter keeps every token
+/// that ties with its last one.
+struct Draw {
+  uint64_t key = 0;       // from `draw_key`
+  float temperature = 0;  // 0 takes the largest logit, the first on a tie
+  int top_k = 0;          // 0 is off
+  float top_p = 1;
+  float min_p = 0;
+  int first_adjustment = 0;  // indexes Batch::adjustments
+  int adjustment_count = 0;
+};
+
+QUERN_SHARED uint64_t mix_bits(uint64_t bits) {
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ULL;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebULL;
+  return bits ^ (bits >> 31);
+}
+
+inline uint64_t draw_key(uint64_t seed, int position) {
+  return mix_bits(mix_bits(seed) + static_cast<uint64_t>(position));
+}
+
+/// Uniform in (0, 1), with 32 bits of resolution near 0, where it decides the rare tokens.
+QUERN_SHARED float token_uniform(uint64_t key, int token) {
+  const auto bits = static_cast<uint32_t>(
+      mix_bits(key + 0x9e3779b97f4a7c15ULL * static_cast<uint64_t>(token)) >> 32);
+  return fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+}
+
+/// The token with the largest logit / temperature + noise is a fair draw from the softmax.
+QUERN_SHARED float gumbel_noise(float uniform) {
+  return -logf(-log1pf(-uniform));
+}
+
+QUERN_SHARED float adjusted(float logit, const Adjustment& adjustment) {
+  return (logit > 0 ? logit / adjustment.divisor : logit * adjustment.divisor) + adjustment.shift;
+}
+
+/// What a draw gives when its row holds a NaN or positive infinity.
+constexpr int32_t kNoToken = -1;
+
+/// Draws on the host.
+class HostSampler {
+ public:
+  /// Adjusts `logits` in place. `adjustments` is the batch's whole list.
+  int32_t draw(std::span<float> logits, const Draw& draw, std::span<const Adjustment> adjustments);
+
+ private:
+  float lowest_allowed(std::span<const float> logits, const Draw& draw, float largest);
+
+  std::vector<float> candidates_;
+};
+
+}  // namespace quern

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+#include "graph/graph.h"
+
+namespace quern {
+
+/// A language model: token ids in, f32 logits for the wanted rows out.
+struct Network {
+  std::string family;  // the config's model_type
+  Graph graph;
+  int layers = 0;
+  int context = 0;  // the longest sequence that it was trained for
+
+  int vocabulary() const { return graph.values[graph.output].width; }
+};
+
+/// Checks every tensor against the config, without reading any. Refuses other families by name.
+Network trace_network(const Checkpoint& checkpoint);
+
+}  // namespace quern
