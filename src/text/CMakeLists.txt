@@ -1,0 +1,3 @@
+quern_library(chat
+  stop_strings.cpp
+  USES quern_base)
