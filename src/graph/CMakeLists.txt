@@ -1,0 +1,11 @@
+quern_library(graph
+  arena.cpp
+  cost.cpp
+  fusion.cpp
+  graph.cpp
+  host_executor.cpp
+  ops.cpp
+  program.cpp
+  sampling.cpp
+  trace.cpp
+  USES quern_base)

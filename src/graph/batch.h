@@ -47,4 +47,12 @@ constexpr int32_t sampled_by_previous_step(int draw) {
   return -1 - draw;
 }
 
+/// The id that an entry of Batch::tokens means. A draw that failed becomes token 0, so that a step
+/// submitted before the host learns of the failure is harmless.
+QUERN_SHARED int32_t resolve_token(int32_t entry, const int32_t* previous_draws) {
+  if (entry >= 0) return entry;
+  const int32_t drawn = previous_draws[-1 - entry];
+  return drawn == kNoToken ? 0 : drawn;
+}
+
 }  // namespace quern

@@ -42,7 +42,7 @@ struct Graph {
   ValueId output = 0;
 };
 
-/// What an op does, with its fusions and without its layer: "norm+linear x3", "experts+add".
-std::string describe(const Op& op);
+/// What an op does, with its fusions and without its layer: "norm+linear[5120x2880]".
+std::string describe(const Graph& graph, const Op& op);
 
 }  // namespace quern

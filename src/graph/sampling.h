@@ -56,7 +56,12 @@ QUERN_SHARED float adjusted(float logit, const Adjustment& adjustment) {
   return (logit > 0 ? logit / adjustment.divisor : logit * adjustment.divisor) + adjustment.shift;
 }
 
-/// What a draw gives when its row holds a NaN or positive infinity.
+/// The lowest logit that min-p allows.
+QUERN_SHARED float min_p_floor(const Draw& draw, float largest) {
+  return draw.min_p > 0 ? largest + draw.temperature * logf(draw.min_p) : -INFINITY;
+}
+
+/// What a draw gives when its row holds a NaN or positive infinity, or nothing finite.
 constexpr int32_t kNoToken = -1;
 
 /// Draws on the host.

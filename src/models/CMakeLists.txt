@@ -1,0 +1,7 @@
+quern_library(models
+  decoder.cpp
+  gpt_oss.cpp
+  llama.cpp
+  registry.cpp
+  rotary.cpp
+  USES quern_checkpoint quern_graph)

@@ -1,0 +1,1 @@
+quern_library(reference backend.cpp executor.cpp USES quern_graph)

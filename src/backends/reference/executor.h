@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "graph/host_executor.h"
+
+namespace quern {
+
+class ReferenceExecutor final : public HostExecutor {
+ public:
+  ReferenceExecutor(const Program& program, int threads);
+
+  /// A cache is [pages, kPageSize, key or value, kv_heads, head_size].
+  static int64_t cache_floats(const Program& program, const Cache& cache);
+
+ private:
+  using Vector = std::span<float>;
+  using Vectors = std::vector<Vector>;
+
+  void compute(int plan, int op, const Batch& batch) override;
+
+  void run(const op::Embed& op);
+  void run(const op::Norm& op);
+  void run(const op::Rotate& op);
+  void run(const op::Linear& op);
+  void run(const op::Activate& op);
+  void run(const op::Add& op);
+  void run(const op::Attention& op);
+  void run(const op::Experts& op);
+  void run(const op::Narrow& op);
+
+  void project(const Projection& projection, int matrix, const Vectors& inputs,
+               const Vectors& outputs) const;
+  Vectors rows(ValueId value);
+  const Weight& weight(WeightId id) const { return program().graph.weights[id]; }
+
+  int threads_;
+  std::vector<std::unique_ptr<float[]>> caches_;
+  int plan_ = 0;                  // of the op at hand
+  const Batch* batch_ = nullptr;  // likewise
+};
+
+}  // namespace quern

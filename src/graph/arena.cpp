@@ -1,0 +1,76 @@
+#include "graph/arena.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/numeric.h"
+
+namespace quern {
+namespace {
+
+// The residual stream sums many small terms, and one bit of a score can switch an expert.
+void choose_precisions(const Graph& graph, Precision activations, std::vector<Slot>& slots) {
+  for (Slot& slot : slots) slot.precision = activations;
+  slots[graph.output].precision = Precision::f32;
+  for (const Op& op : graph.ops) {
+    std::visit(
+        Overloaded{
+            [&](const op::Embed& embed) { slots[embed.output].precision = Precision::f32; },
+            [&](const op::Add& add) { slots[add.output].precision = Precision::f32; },
+            [&](const op::Experts& experts) { slots[experts.scores].precision = Precision::f32; },
+            [&](const op::Narrow& narrow) {
+              if (slots[narrow.input].precision == Precision::f32)
+                slots[narrow.output].precision = Precision::f32;
+            },
+            [](const auto&) {},
+        },
+        op);
+  }
+}
+
+// Takes the lowest gap that is large enough. `live` maps the start of each range to its end.
+int64_t take(std::map<int64_t, int64_t>& live, int64_t bytes) {
+  int64_t offset = 0;
+  for (const auto& [start, end] : live) {
+    if (offset + bytes <= start) break;
+    offset = end;
+  }
+  live.emplace(offset, offset + bytes);
+  return offset;
+}
+
+}  // namespace
+
+void assign_slots(const Graph& graph, Precision activations, Plan& plan) {
+  plan.slots.assign(graph.values.size(), {});
+  choose_precisions(graph, activations, plan.slots);
+
+  std::vector<size_t> last_use(graph.values.size());
+  for (size_t index = 0; index < plan.ops.size(); ++index) {
+    for (const ValueId value : outputs_of(plan.ops[index])) last_use[value] = index;
+    for (const ValueId value : inputs_of(plan.ops[index])) last_use[value] = index;
+  }
+  last_use[plan.output] = plan.ops.size();
+
+  std::map<int64_t, int64_t> live;
+  plan.arena_bytes = 0;
+  for (size_t index = 0; index < plan.ops.size(); ++index) {
+    const std::vector<ValueId> outputs = outputs_of(plan.ops[index]);
+    for (const ValueId id : outputs) {
+      const Value& value = graph.values[id];
+      Slot& slot = plan.slots[id];
+      const int64_t elements = int64_t{std::max(plan.bucket.rows(value.rows), 1)} * value.width;
+      const int64_t bytes =
+          round_up(elements * (slot.precision == Precision::f32 ? 4 : 2), Slot::kAlignment);
+      slot.offset = take(live, bytes);
+      plan.arena_bytes = std::max(plan.arena_bytes, slot.offset + bytes);
+    }
+    for (const auto& values : {inputs_of(plan.ops[index]), outputs}) {
+      for (const ValueId id : values) {
+        if (last_use[id] == index) live.erase(plan.slots[id].offset);
+      }
+    }
+  }
+}
+
+}  // namespace quern

@@ -1,0 +1,69 @@
+#include "graph/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace quern {
+namespace {
+
+double rows_of(const Graph& graph, ValueId value, const Batch& batch) {
+  return batch.rows(graph.values[value].rows);
+}
+
+double flops_for_one_row(const Weight& weight) {
+  return 2 * static_cast<double>(weight.rows * weight.columns);
+}
+
+Cost linear_cost(const Graph& graph, const op::Linear& linear, const Batch& batch) {
+  const double rows = rows_of(graph, linear.input, batch);
+  Cost cost;
+  if (rows == 0) return cost;
+  for (const Projection& projection : linear.projections) {
+    const Weight& weight = graph.weights[projection.weight];
+    cost = cost + Cost{static_cast<double>(weight.bytes()), rows * flops_for_one_row(weight)};
+  }
+  return cost;
+}
+
+Cost attention_cost(const Graph& graph, const op::Attention& attention, const Batch& batch) {
+  const Window& window = attention.window;
+  int64_t keys = 0;
+  int64_t scores = 0;
+  for (const Span& span : batch.spans) {
+    const int end = span.position + span.count;
+    keys += end - std::max(span.position - window.behind, 0);
+    for (int position = span.position; position < end; ++position) {
+      scores += std::min(position + window.ahead + 1, end) - std::max(position - window.behind, 0);
+    }
+  }
+  return {4 * static_cast<double>(keys * graph.values[attention.key].width),
+          4 * static_cast<double>(scores * graph.values[attention.query].width)};
+}
+
+}  // namespace
+
+Cost cost_of(const Graph& graph, const op::Experts& experts, const Projection& projection,
+             const Batch& batch) {
+  const Weight& weight = graph.weights[projection.weight];
+  const double rows = rows_of(graph, experts.input, batch);
+  const double unused = std::pow(1 - experts.active / static_cast<double>(weight.matrices), rows);
+  return {(1 - unused) * static_cast<double>(weight.bytes()),
+          rows * experts.active * flops_for_one_row(weight)};
+}
+
+Cost cost_of(const Graph& graph, const Op& op, const Batch& batch) {
+  return std::visit(
+      Overloaded{
+          [&](const op::Linear& linear) { return linear_cost(graph, linear, batch); },
+          [&](const op::Attention& attention) { return attention_cost(graph, attention, batch); },
+          [&](const op::Experts& experts) {
+            return cost_of(graph, experts, experts.gate, batch) +
+                   cost_of(graph, experts, experts.up, batch) +
+                   cost_of(graph, experts, experts.down, batch);
+          },
+          [](const auto&) { return Cost{}; },
+      },
+      op);
+}
+
+}  // namespace quern

@@ -1,0 +1,124 @@
+#include "graph/host_executor.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <numeric>
+
+#include "base/system.h"
+#include "base/threads.h"
+
+namespace quern {
+namespace {
+
+template <typename Work>
+double seconds_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+HostExecutor::HostExecutor(const Program& program)
+    : program_(program),
+      arena_(
+          std::make_unique_for_overwrite<ArenaBlock[]>(program.arena_bytes() / Slot::kAlignment)) {
+  for (const Plan& plan : program.plans) {
+    auto& rows = op_rows_.emplace_back();
+    for (const Op& op : plan.ops) rows.push_back(program.graph.values[outputs_of(op)[0]].rows);
+    tokens_.reserve(plan.bucket.tokens);
+    positions_.reserve(plan.bucket.tokens);
+    sampled_.reserve(plan.bucket.wanted);
+  }
+}
+
+void HostExecutor::submit(int plan, const Batch& batch) {
+  begin(batch);
+  for (int op = 0; op < std::ssize(op_rows_[plan]); ++op) compute_if_needed(plan, op, batch);
+  sample(plan, batch);
+}
+
+void HostExecutor::read(int plan, ValueId value, std::span<float> rows) {
+  std::copy_n(data(plan, value), rows.size(), rows.begin());
+}
+
+void HostExecutor::write(int plan, ValueId value, std::span<const float> rows) {
+  std::ranges::copy(rows, data(plan, value));
+}
+
+void HostExecutor::run_op(int plan, int op, const Batch& batch) {
+  begin(batch);
+  compute_if_needed(plan, op, batch);
+}
+
+std::vector<KernelTime> HostExecutor::profile(int plan, const Batch& batch) {
+  begin(batch);
+  std::vector<KernelTime> times;
+  const std::vector<Op>& ops = program_.plans[plan].ops;
+  for (int op = 0; op < std::ssize(ops); ++op) {
+    times.push_back({describe(program_.graph, ops[op]),
+                     seconds_of([&] { compute_if_needed(plan, op, batch); }),
+                     cost_of(program_.graph, ops[op], batch)});
+  }
+  times.push_back({"sample", seconds_of([&] { sample(plan, batch); })});
+  return times;
+}
+
+int64_t HostExecutor::peak_bytes() const {
+  return peak_host_memory();
+}
+
+float* HostExecutor::data(int plan, ValueId value) {
+  return arena_[program_.plans[plan].slots[value].offset / Slot::kAlignment].values;
+}
+
+void HostExecutor::begin(const Batch& batch) {
+  tokens_.clear();
+  for (const int32_t token : batch.tokens) tokens_.push_back(resolve_token(token, sampled_.data()));
+  positions_.resize(tokens_.size());
+  for (const Span& span : batch.spans) {
+    const auto first = positions_.begin() + span.first_row;
+    std::iota(first, first + span.count, span.position);
+  }
+}
+
+void HostExecutor::compute_if_needed(int plan, int op, const Batch& batch) {
+  if (batch.rows(op_rows_[plan][op]) > 0) compute(plan, op, batch);
+}
+
+void HostExecutor::sample(int plan, const Batch& batch) {
+  const ValueId output = program_.plans[plan].output;
+  const size_t width = program_.graph.values[output].width;
+  sampled_.clear();
+  for (const Draw& draw : batch.draws) {
+    const std::span logits(data(plan, output) + sampled_.size() * width, width);
+    sampled_.push_back(sampler_.draw(logits, draw, batch.adjustments));
+  }
+}
+
+double measure_host_bandwidth(int threads) {
+  constexpr size_t kWords = size_t{48} << 20;  // 384 MiB
+  constexpr size_t kWordsInLine = 8;
+  constexpr size_t kStreams = 4;  // one stream does not keep a core's prefetchers busy
+  const std::vector<uint64_t> words(kWords, 1);
+  const size_t stream_words = kWords / threads / kStreams;
+  std::atomic<uint64_t> total = 0;  // keeps the reads from being optimized away
+  const auto read_share = [&](int64_t share, int) {
+    const uint64_t* first = words.data() + share * kStreams * stream_words;
+    uint64_t sum = 0;
+    for (size_t word = 0; word < stream_words; word += kWordsInLine) {
+      for (size_t stream = 0; stream < kStreams; ++stream)
+        sum += first[stream * stream_words + word];
+    }
+    total += sum;
+  };
+  double best = 0;
+  for (int pass = 0; pass < 5; ++pass) {
+    best = std::max(best, sizeof(uint64_t) * kWords /
+                              seconds_of([&] { parallel_for(threads, threads, read_share); }));
+  }
+  return best;
+}
+
+}  // namespace quern

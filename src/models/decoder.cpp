@@ -1,0 +1,71 @@
+#include "models/decoder.h"
+
+#include "base/error.h"
+#include "models/rotary.h"
+
+namespace quern {
+
+DecoderConfig::DecoderConfig(const Checkpoint& checkpoint, double default_epsilon,
+                             double default_rope_base)
+    : width(checkpoint.config.count("hidden_size")),
+      layers(checkpoint.config.count("num_hidden_layers")),
+      heads(checkpoint.config.count("num_attention_heads")),
+      kv_heads(checkpoint.config.count("num_key_value_heads", heads)),
+      head_size(checkpoint.config.count("head_dim", width / heads)),
+      epsilon(static_cast<float>(checkpoint.config.number("rms_norm_eps", default_epsilon))) {
+  // Checked against a tensor first, so that an absurd head size allocates nothing.
+  checkpoint.tensor("model.layers.0.self_attn.q_proj.weight", {int64_t{heads} * head_size, width});
+  rotary = read_rotary(checkpoint, head_size, default_rope_base);
+}
+
+QueryKeyValue project_heads(Tensor x, const Module& self_attn, const DecoderConfig& config) {
+  const int64_t size = config.head_size;
+  return {linear(x, self_attn["q_proj"], config.heads * size),
+          linear(x, self_attn["k_proj"], config.kv_heads * size),
+          linear(x, self_attn["v_proj"], config.kv_heads * size)};
+}
+
+Window window_of(const Config& config, int layer, bool sliding) {
+  if (const std::vector<std::string> types = config.texts("layer_types"); !types.empty()) {
+    if (layer >= std::ssize(types)) {
+      fail(Fault::bad_input, "{}: layer_types lists {} layers, fewer than the model has",
+           config.source(), types.size());
+    }
+    sliding = types[layer] == "sliding_attention";
+    if (!sliding && types[layer] != "full_attention") {
+      fail(Fault::unsupported, "{}: layer type '{}' is not supported", config.source(),
+           types[layer]);
+    }
+  }
+  // The stored window counts the query's own key.
+  return sliding ? Window{.behind = config.count("sliding_window") - 1} : Window{};
+}
+
+Network trace_decoder(const Checkpoint& checkpoint, const DecoderConfig& config,
+                      const Block& self_attn, const Block& mlp) {
+  Network network{.family = checkpoint.config.text("model_type"),
+                  .layers = config.layers,
+                  .context = checkpoint.config.count("max_position_embeddings")};
+  const Module root(checkpoint);
+  const Module model = root["model"];
+  const int vocabulary = checkpoint.config.count("vocab_size");
+  const auto norm = [&](Tensor x, const Module& layer) {
+    return rms_norm(x, layer.tensor("weight", {config.width}), config.epsilon);
+  };
+
+  Tensor x =
+      embed(network.graph, model["embed_tokens"].tensor("weight", {vocabulary, config.width}));
+  for (int index = 0; index < config.layers; ++index) {
+    const Module layer = model["layers"][index];
+    x = x + self_attn(norm(x, layer["input_layernorm"]), layer["self_attn"], index);
+    // After the last attention, no token affects another.
+    if (index == config.layers - 1) x = wanted_rows(x);
+    x = x + mlp(norm(x, layer["post_attention_layernorm"]), layer["mlp"], index);
+  }
+  const bool tied = checkpoint.config.flag("tie_word_embeddings", false);
+  network.graph.output =
+      linear(norm(x, model["norm"]), tied ? model["embed_tokens"] : root["lm_head"], vocabulary).id;
+  return network;
+}
+
+}  // namespace quern

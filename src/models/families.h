@@ -1,0 +1,11 @@
+#pragma once
+
+#include "models/registry.h"
+
+namespace quern {
+
+Network trace_gpt_oss(const Checkpoint& checkpoint);
+Network trace_llama(const Checkpoint& checkpoint);
+Network trace_qwen3(const Checkpoint& checkpoint);
+
+}  // namespace quern
