@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <utility>
+
+#include "engine/model.h"
+#include "engine/scheduler.h"
+
+namespace quern {
+
+/// Runs any number of requests together. Where the device allows, the next step is submitted before
+/// the last is collected, so that the device never waits for the host.
+class Generator {
+ public:
+  /// Loads `model` if need be.
+  explicit Generator(Model& model);
+  ~Generator();
+  Generator(const Generator&) = delete;
+  Generator& operator=(const Generator&) = delete;
+
+  RequestId add(Request request) { return scheduler_.add(std::move(request)); }
+  void cancel(RequestId request) { scheduler_.cancel(request); }
+  bool idle() const { return scheduler_.idle(); }
+
+  /// Finishes one step, which gives at most one token for each request. The events last until the
+  /// next call. After an error the generator is of no more use.
+  std::span<const Event> step();
+
+ private:
+  const Program& program_;
+  Executor& executor_;
+  Scheduler scheduler_;
+  int submitted_ = 0;  // steps that the executor has taken and not given back
+};
+
+}  // namespace quern

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "base/progress.h"
+#include "engine/memory_plan.h"
+#include "graph/backend.h"
+#include "models/registry.h"
+
+namespace quern {
+
+/// A network with a memory plan for one device. Everything that can be refused is refused by the
+/// constructor or can be checked against it, and only `load` reads weights.
+class Model {
+ public:
+  Model(Network network, std::unique_ptr<Backend> backend, const Workload& workload);
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+
+  const Network& network() const { return network_; }
+  const Backend& backend() const { return *backend_; }
+  const Workload& workload() const { return workload_; }
+  const MemoryPlan& plan() const { return plan_; }
+  const Program& program() const { return plan_.program; }
+  int context() const { return plan_.context; }
+  int vocabulary() const { return network_.vocabulary(); }
+
+  /// Puts the weights on the device, unless they are there already. The executor has one cache, so
+  /// it serves one Generator, scoring or verification at a time.
+  Executor& load(const Progress& progress = {});
+
+ private:
+  Network network_;
+  std::unique_ptr<Backend> backend_;
+  Workload workload_;
+  MemoryPlan plan_;
+  std::unique_ptr<Executor> executor_;
+};
+
+}  // namespace quern
