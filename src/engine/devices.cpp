@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#if __has_include("backends/cpu/backend.h")
+#ifdef QUERN_HAS_CPU
 #include "backends/cpu/backend.h"
 #else
 #define open_cpu_backend open_reference_backend
