@@ -1,0 +1,15 @@
+quern_library(checkpoint
+  checkpoint.cpp
+  config.cpp
+  container.cpp
+  file_checks.cpp
+  gguf.cpp
+  gguf_families.cpp
+  gpt_oss_layouts.cpp
+  metal.cpp
+  packed_tensors.cpp
+  renaming.cpp
+  safetensors.cpp
+  text_assets.cpp
+  views.cpp
+  USES quern_base nlohmann_json::nlohmann_json)

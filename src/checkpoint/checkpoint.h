@@ -20,6 +20,8 @@ struct Checkpoint {
   std::string format;  // for people: "safetensors", "GGUF", "MLX", ...
   Config config;
   std::map<std::string, Weight, std::less<>> tensors;
+  /// The types and shapes of tensors that no Weight can present; only using one is an error.
+  std::map<std::string, std::string, std::less<>> unreadable;
 
   bool has(std::string_view name) const { return tensors.contains(name); }
   /// Fails unless the tensor exists with this shape: [columns], [rows, columns] or all three.

@@ -1,0 +1,82 @@
+#include "checkpoint/views.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/file_checks.h"
+
+namespace quern {
+namespace {
+
+void require_floats(const Weight& weight) {
+  if (!is_float(weight.encoding.type)) {
+    fail(Fault::bad_input, "tensor {} is {}; expected floats", printable(weight.name),
+         to_string(weight.encoding));
+  }
+}
+
+Weight unpaired_bias(const Weight& bias, int head) {
+  Weight column = transposed(bias);
+  column.paired_head = head;
+  return float_weight(bias.name, 1, unpack(column));
+}
+
+}  // namespace
+
+bool fits_weight(const std::vector<int64_t>& shape) {
+  return shape.size() <= 3 && std::ranges::all_of(shape, [](int64_t extent) {
+           return extent >= 1 && extent <= kLargestDimension;
+         });
+}
+
+Weight mapped_weight(std::string name, const Encoding& encoding, const std::vector<int64_t>& shape,
+                     const Row& start, std::shared_ptr<const MappedFile> file) {
+  const auto from_end = [&](size_t n) { return n <= shape.size() ? shape[shape.size() - n] : 1; };
+  Weight weight = dense_weight(std::move(name), encoding, from_end(3), from_end(2), from_end(1),
+                               start, std::move(file));
+  weight.mapped = true;
+  return weight;
+}
+
+Weight transposed(Weight weight) {
+  require_floats(weight);
+  const int64_t element = block_bytes(weight.encoding.type);
+  std::swap(weight.rows, weight.columns);
+  weight.column_step =
+      std::exchange(weight.codes.row_stride, weight.column_step * element) / element;
+  return weight;
+}
+
+Weight slice_columns(Weight weight, int64_t first, int64_t count, int64_t step) {
+  return transposed(slice_rows(transposed(std::move(weight)), first, count, step));
+}
+
+void add_tensor(Checkpoint& checkpoint, std::string name, Weight weight) {
+  weight.name = name;
+  if (!checkpoint.tensors.try_emplace(name, std::move(weight)).second) {
+    fail(Fault::bad_input, "{} holds tensor {} twice", checkpoint.path.string(), printable(name));
+  }
+}
+
+void mark_paired_heads(Checkpoint& checkpoint) {
+  const Config& config = checkpoint.config;
+  const int head = config.count("head_dim");
+  if (head % 2 != 0) {
+    fail(Fault::bad_input, "{}: the head size is {}; expected an even one", config.source(), head);
+  }
+  for (auto& [name, weight] : checkpoint.tensors) {
+    const bool query = name.find(".q_proj.") != std::string::npos;
+    if (!query && name.find(".k_proj.") == std::string::npos) continue;
+    const int64_t rows =
+        int64_t{head} * config.count(query ? "num_attention_heads" : "num_key_value_heads");
+    if (name.ends_with(".bias")) {
+      weight = unpaired_bias(checkpoint.tensor(name, {rows}), head);
+    } else {
+      checkpoint.tensor(name, {rows, config.count("hidden_size")});
+      weight.paired_head = head;
+    }
+  }
+}
+
+}  // namespace quern
