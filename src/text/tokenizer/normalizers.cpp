@@ -1,0 +1,128 @@
+#include "text/tokenizer/normalizers.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+namespace quern::tokenizer {
+namespace {
+
+/// Copies a text with parts replaced, from left to right. A replacement is trusted only if all that
+/// it replaces was.
+class Rewriter {
+ public:
+  explicit Rewriter(const MarkedText& source) : source_(source) {}
+
+  void replace(size_t begin, size_t end, std::string_view replacement) {
+    result_.append(source_, copied_, begin);
+    result_.append(replacement, source_.trusted(begin, end));
+    copied_ = end;
+  }
+
+  MarkedText finish() {
+    result_.append(source_, copied_, source_.size());
+    return std::move(result_);
+  }
+
+ private:
+  const MarkedText& source_;
+  MarkedText result_;
+  size_t copied_ = 0;
+};
+
+using CodePoints = std::vector<utf8proc_int32_t>;
+
+int combining_class(utf8proc_int32_t code) {
+  return utf8proc_get_property(code)->combining_class;
+}
+
+CodePoints decompose(std::string_view text) {
+  CodePoints codes;
+  for (size_t at = 0; at < text.size();) {
+    const auto [code, size] = character_at(text, at);
+    std::array<utf8proc_int32_t, 4> parts{};  // the longest canonical decomposition
+    const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(code), parts.data(),
+                                               parts.size(), UTF8PROC_DECOMPOSE, nullptr);
+    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+    at += size;
+  }
+  return codes;
+}
+
+/// utf8proc's own ordering is quadratic in the length of a run of marks.
+void order_marks(CodePoints& codes) {
+  for (auto run = codes.begin(); run != codes.end();) {
+    const auto end = std::ranges::find(run, codes.end(), 0, combining_class);
+    if (end - run > 1) std::ranges::stable_sort(run, end, {}, combining_class);
+    run = end == codes.end() ? end : end + 1;
+  }
+}
+
+std::string composed(std::string_view text) {
+  CodePoints codes = decompose(text);
+  order_marks(codes);
+  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), options));
+  std::string result;
+  for (const auto code : codes) append_utf8(result, code);
+  return result;
+}
+
+/// Characters below the first combining mark are in form C and never join the one before them.
+bool may_change(char32_t code) {
+  return code >= 0x300;
+}
+
+MarkedText to_nfc(const MarkedText& source) {
+  const std::string_view text = source.view();
+  Rewriter rewriter(source);
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    const Character first = character_at(text, begin);
+    end = begin + first.size;
+    while (end < text.size() && may_change(character_at(text, end).code)) {
+      end += character_at(text, end).size;
+    }
+    if (end == begin + first.size && !may_change(first.code)) continue;
+    const std::string_view before = text.substr(begin, end - begin);
+    const std::string after = composed(before);
+    // What stays the same keeps its own marks.
+    const size_t same = std::ranges::mismatch(before, after).in1 - before.begin();
+    rewriter.replace(begin + same, end, std::string_view(after).substr(same));
+  }
+  return rewriter.finish();
+}
+
+}  // namespace
+
+Normalizer prepend(std::string prefix) {
+  return [prefix = std::move(prefix)](const MarkedText& text) {
+    Rewriter rewriter(text);
+    if (text.size() > 0) rewriter.replace(0, 0, prefix);
+    return rewriter.finish();
+  };
+}
+
+Normalizer replace(Regex pattern, std::string replacement) {
+  return
+      [pattern = std::move(pattern), replacement = std::move(replacement)](const MarkedText& text) {
+        Rewriter rewriter(text);
+        pattern.for_each_match(text.view(), [&](Regex::Match match) {
+          rewriter.replace(match.begin, match.end, replacement);
+        });
+        return rewriter.finish();
+      };
+}
+
+Normalizer nfc() {
+  return to_nfc;
+}
+
+MarkedText normalize(MarkedText text, std::span<const Normalizer> normalizers) {
+  for (const Normalizer& normalizer : normalizers) text = normalizer(text);
+  return text;
+}
+
+}  // namespace quern::tokenizer

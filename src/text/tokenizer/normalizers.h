@@ -1,0 +1,23 @@
+// Rewriting a text before it is cut into words.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "text/tokenizer/marked_text.h"
+#include "text/tokenizer/regex.h"
+
+namespace quern::tokenizer {
+
+using Normalizer = std::function<MarkedText(const MarkedText&)>;
+
+/// Leaves an empty text empty.
+Normalizer prepend(std::string prefix);
+Normalizer replace(Regex pattern, std::string replacement);
+/// Unicode's normalization form C.
+Normalizer nfc();
+
+MarkedText normalize(MarkedText text, std::span<const Normalizer> normalizers);
+
+}  // namespace quern::tokenizer

@@ -1,0 +1,2 @@
+add_executable(tokenizer_driver EXCLUDE_FROM_ALL driver.cpp)
+target_link_libraries(tokenizer_driver PRIVATE quern_tokenizer)
