@@ -1,5 +1,6 @@
 quern_library(base
   encoding.cpp
+  file_lock.cpp
   mapped_file.cpp
   system.cpp
   threads.cpp

@@ -1,0 +1,11 @@
+quern_library(hub cache.cpp hub.cpp json.cpp selection.cpp USES quern_base)
+target_link_libraries(quern_hub PRIVATE nlohmann_json::nlohmann_json)
+
+if(QUERN_DOWNLOADS)
+  find_package(CURL 7.85 REQUIRED)
+  find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+  target_sources(quern_hub PRIVATE http.cpp partial_blob.cpp remote.cpp)
+  target_link_libraries(quern_hub PRIVATE CURL::libcurl OpenSSL::Crypto)
+else()
+  target_sources(quern_hub PRIVATE remote_disabled.cpp)
+endif()

@@ -1,0 +1,202 @@
+#include "checkpoint/hub.h"
+
+#include <cctype>
+#include <optional>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/selection.h"
+
+namespace quern {
+namespace {
+
+namespace fs = std::filesystem;
+using hub::CachedRepository;
+using hub::FileNames;
+using hub::ModelName;
+
+bool offline() {
+  std::string value = environment("HF_HUB_OFFLINE").value_or("");
+  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+// Runs `action`, turning the file system's exceptions into the library's.
+template <typename Action>
+auto in_cache(Action&& action) try {
+  return action();
+} catch (const fs::filesystem_error& error) {
+  fail(Fault::io, "{}: {}; HF_HOME chooses the folder for downloaded models",
+       error.path1().string(), error.code().message());
+}
+
+ModelName require_name(const std::string& text) {
+  const auto name = hub::parse_model_name(text);
+  if (!name) {
+    fail(Fault::usage, "{:?} is not a hub name: expected owner/name or owner/name:VARIANT", text);
+  }
+  return *name;
+}
+
+FileNames gguf_files(const hub::GgufVariant& variant, Need need) {
+  if (need == Need::vocabulary) return {variant.parts.front()};
+  return {variant.parts.begin(), variant.parts.end()};
+}
+
+// The safetensors of a snapshot, if they and the config are all there; otherwise none.
+FileNames complete_weights(const hub::Snapshot& snapshot) {
+  if (!snapshot.present.contains(hub::kConfig)) return {};
+  FileNames weights = hub::safetensors_files(snapshot.known(), snapshot.folder);
+  return snapshot.holds(weights) ? weights : FileNames();
+}
+
+std::optional<fs::path> find_cached(const ModelName& name, Need need) {
+  const hub::Snapshot snapshot = CachedRepository(name.repository).current();
+  if (hub::means_gguf(name, snapshot.known())) {
+    const auto variant = hub::find_variant(name.variant, snapshot.known());
+    if (!variant || !snapshot.holds(gguf_files(*variant, need))) return std::nullopt;
+    return snapshot.folder / variant->parts.front();
+  }
+  // Other tools fetch file by file and keep no listing. Then a tokenizer is the sign that they
+  // fetched the rest too, but offline, weights alone are better than nothing.
+  FileNames companions;
+  if (snapshot.listed) {
+    companions = hub::companion_files(*snapshot.listed);
+  } else if (!offline()) {
+    companions = {hub::kTokenizer, hub::kTokenizerConfig};
+  }
+  if (need == Need::vocabulary) companions.insert(hub::kTokenizer);
+  if (!snapshot.holds(companions) || (need == Need::model && complete_weights(snapshot).empty())) {
+    return std::nullopt;
+  }
+  return snapshot.folder;
+}
+
+fs::path download(const ModelName& name, const hub::Revision& revision, Need need,
+                  const Progress& progress, const ConfigCheck& check) {
+  const CachedRepository cache(name.repository);
+  FileNames files;
+  for (const auto& [path, file] : revision.files) files.insert(path);
+  fs::path path = cache.snapshot_folder(revision.commit);
+
+  if (hub::means_gguf(name, files)) {
+    const hub::GgufVariant variant = hub::choose_variant(name, files);
+    cache.add(revision, gguf_files(variant, need), progress);
+    path /= variant.parts.front();
+  } else if (need == Need::vocabulary) {
+    if (!files.contains(hub::kTokenizer)) {
+      fail(Fault::unsupported, "{} has neither tokenizer.json nor a GGUF file", name.repository);
+    }
+    cache.add(revision, hub::companion_files(files), progress);
+  } else {
+    if (!files.contains(hub::kConfig) || hub::safetensors_files(files, path).empty()) {
+      fail(Fault::unsupported,
+           "{} has neither config.json with safetensors nor a GGUF file; look for a conversion",
+           name.repository);
+    }
+    cache.add(revision, {hub::kConfig}, progress);
+    if (check) check(path / hub::kConfig);
+    cache.add(revision, hub::companion_files(files), progress);
+    cache.add(revision, hub::safetensors_files(files, path), progress);
+  }
+  // Last, so that an interrupted update leaves the earlier commit in use.
+  cache.make_current(revision);
+  return path;
+}
+
+// Asks the hub about a MODEL that is neither a path nor cached.
+hub::Revision look_up(const std::string& model, const ModelName& name, const Progress& progress) {
+  const CachedRepository cache(name.repository);
+  try {
+    if (offline()) {
+      fail(Fault::io, "{} is not {}in the cache at {}; unset HF_HUB_OFFLINE to download it", model,
+           cache.exists() ? "complete " : "", cache.root().string());
+    }
+    return hub::fetch_revision(name.repository, progress);
+  } catch (const Error& error) {
+    std::error_code ignored;
+    const bool meant_as_path = fs::is_directory(fs::path(name.repository).parent_path(), ignored);
+    if (!meant_as_path || cache.exists() || error.fault() == Fault::cancelled) throw;
+    fail(error.fault(), "{}: no such file or folder; as a hub name, {}", model, error.what());
+  }
+}
+
+bool names_a_file(const ModelName& name) {
+  const fs::path extension = fs::path(name.repository).extension();
+  return name.variant.empty() && (extension == ".gguf" || extension == ".safetensors" ||
+                                  extension == ".bin" || extension == ".json");
+}
+
+int64_t total_size(const fs::path& folder, const FileNames& files) {
+  int64_t bytes = 0;
+  for (const std::string& file : files) bytes += static_cast<int64_t>(fs::file_size(folder / file));
+  return bytes;
+}
+
+void list_repository(const std::string& repository, std::vector<CachedModel>& models) {
+  const hub::Snapshot snapshot = CachedRepository(repository).current();
+  if (FileNames files = complete_weights(snapshot); !files.empty()) {
+    files.merge(hub::companion_files(snapshot.present));
+    models.push_back({repository, snapshot.folder, total_size(snapshot.folder, files)});
+  }
+  for (const auto& variant : hub::gguf_variants(snapshot.known())) {
+    const FileNames files = gguf_files(variant, Need::model);
+    if (!snapshot.holds(files)) continue;
+    models.push_back({repository + ":" + variant.name, snapshot.folder / variant.parts.front(),
+                      total_size(snapshot.folder, files)});
+  }
+}
+
+}  // namespace
+
+fs::path locate_model(const std::string& model, Need need, const Progress& progress,
+                      const ConfigCheck& check) {
+  std::error_code problem;
+  if (fs::exists(model, problem)) return model;
+  if (problem) fail(Fault::io, "{}: {}", model, problem.message());
+  return in_cache([&] {
+    const auto name = hub::parse_model_name(model);
+    if (!name || (names_a_file(*name) && !CachedRepository(name->repository).exists())) {
+      fail(Fault::io, "{}: no such file or folder (a model on the hub is written owner/name)",
+           model);
+    }
+    if (const auto path = find_cached(*name, need)) return *path;
+    return download(*name, look_up(model, *name, progress), need, progress, check);
+  });
+}
+
+fs::path pull_model(const std::string& name, const Progress& progress, const ConfigCheck& check) {
+  const ModelName parsed = require_name(name);
+  if (offline()) fail(Fault::io, "cannot pull {} while HF_HUB_OFFLINE is set", name);
+  return in_cache([&] {
+    return download(parsed, hub::fetch_revision(parsed.repository, progress), Need::model, progress,
+                    check);
+  });
+}
+
+std::vector<CachedModel> list_cached_models() {
+  return in_cache([] {
+    std::vector<CachedModel> models;
+    for (const std::string& repository : CachedRepository::all()) {
+      list_repository(repository, models);
+    }
+    return models;
+  });
+}
+
+int64_t remove_cached_model(const std::string& name) {
+  const ModelName parsed = require_name(name);
+  return in_cache([&] {
+    const CachedRepository cache(parsed.repository);
+    if (parsed.variant.empty() && cache.exists()) return cache.remove_all();
+    const auto variant = hub::find_variant(parsed.variant, cache.all_files());
+    if (!variant) {
+      fail(Fault::io, "{} is not in the cache at {}; `quern list` shows what is", name,
+           cache.root().string());
+    }
+    return cache.remove(variant->parts);
+  });
+}
+
+}  // namespace quern
