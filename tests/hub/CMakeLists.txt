@@ -1,0 +1,6 @@
+quern_test(hub cache_test.cpp USES quern_hub)
+if(QUERN_DOWNLOADS)
+  find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+  target_sources(hub_test PRIVATE download_test.cpp mock_hub.cpp)
+  target_link_libraries(hub_test PRIVATE OpenSSL::Crypto)
+endif()
