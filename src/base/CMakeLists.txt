@@ -5,4 +5,5 @@ quern_library(base
   system.cpp
   threads.cpp
   weight.cpp
+  writable_mapping.cpp
   USES fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

@@ -12,29 +12,6 @@
 namespace quern {
 namespace {
 
-const Renaming kNames{.layer_prefix = "blk.",
-                      .model = {{"token_embd.", "model.embed_tokens."},
-                                {"output_norm.", "model.norm."},
-                                {"output.", "lm_head."},
-                                {"rope_freqs.weight", "rope.frequency_divisors"}},
-                      .layer = {{"attn_norm.", "input_layernorm."},
-                                {"attn_q.", "self_attn.q_proj."},
-                                {"attn_k.", "self_attn.k_proj."},
-                                {"attn_v.", "self_attn.v_proj."},
-                                {"attn_output.", "self_attn.o_proj."},
-                                {"attn_q_norm.", "self_attn.q_norm."},
-                                {"attn_k_norm.", "self_attn.k_norm."},
-                                {"attn_sinks.weight", "self_attn.sinks"},
-                                {"ffn_norm.", "post_attention_layernorm."},
-                                {"post_attention_norm.", "post_attention_layernorm."},
-                                {"ffn_gate.", "mlp.gate_proj."},
-                                {"ffn_up.", "mlp.up_proj."},
-                                {"ffn_down.", "mlp.down_proj."},
-                                {"ffn_gate_inp.", "mlp.router."},
-                                {"ffn_gate_exps.", "mlp.experts.gate_proj."},
-                                {"ffn_up_exps.", "mlp.experts.up_proj."},
-                                {"ffn_down_exps.", "mlp.experts.down_proj."}}};
-
 // Reads the keys under an architecture's prefix.
 class Translator {
  public:
@@ -153,7 +130,7 @@ Checkpoint open_gguf(const std::filesystem::path& file) {
       .path = file, .format = "GGUF", .config = Translator(parts.front().metadata()).translate()};
   for (const GgufFile& part : parts) {
     for (const Weight& weight : part.weights()) {
-      add_tensor(checkpoint, kNames.apply(weight.name), weight);
+      add_tensor(checkpoint, kGgufNames.apply(weight.name), weight);
     }
   }
   infer_from_tensors(checkpoint);

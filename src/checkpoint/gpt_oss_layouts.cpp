@@ -14,19 +14,6 @@
 namespace quern {
 namespace {
 
-const Renaming kOriginalNames{.layer_prefix = "block.",
-                              .model = {{"embedding.", "model.embed_tokens."},
-                                        {"unembedding.", "lm_head."},
-                                        {"norm.scale", "model.norm.weight"}},
-                              .layer = {{"attn.norm.scale", "input_layernorm.weight"},
-                                        {"attn.qkv.", "self_attn.qkv_proj."},
-                                        {"attn.out.", "self_attn.o_proj."},
-                                        {"attn.sinks", "self_attn.sinks"},
-                                        {"mlp.norm.scale", "post_attention_layernorm.weight"},
-                                        {"mlp.gate.", "mlp.router."},
-                                        {"mlp.mlp1_", "mlp.experts.gate_up_proj."},
-                                        {"mlp.mlp2_", "mlp.experts.down_proj."}}};
-
 std::string replaced(std::string name, std::string_view from, std::string_view to) {
   return name.replace(name.rfind(from), from.size(), to);
 }

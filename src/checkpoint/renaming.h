@@ -19,4 +19,8 @@ struct Renaming {
   std::string apply(std::string_view name) const;
 };
 
+extern const Renaming kGgufNames;
+/// gpt-oss's `original/` folder, where Q, K and V are fused, and so are gate and up.
+extern const Renaming kOriginalNames;
+
 }  // namespace quern

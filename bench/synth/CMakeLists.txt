@@ -1,0 +1,16 @@
+find_package(CLI11 REQUIRED)
+
+quern_library(synth
+  file_plan.cpp
+  noise.cpp
+  plan_gguf.cpp
+  plan_metal.cpp
+  plan_safetensors.cpp
+  presets.cpp
+  USES quern_checkpoint)
+target_include_directories(quern_synth PUBLIC ${PROJECT_SOURCE_DIR}/bench)
+
+add_executable(quern-synth main.cpp)
+target_link_libraries(quern-synth PRIVATE quern_synth CLI11::CLI11)
+# Only parses options, and CLI11 is slow to optimize.
+target_compile_options(quern-synth PRIVATE -O0)

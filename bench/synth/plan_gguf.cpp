@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <ranges>
+
+#include "checkpoint/gguf.h"
+#include "synth/formats.h"
+
+namespace quern::synth {
+namespace {
+
+constexpr int64_t kAlignment = 32;
+
+struct Item {
+  std::string name;
+  std::vector<int64_t> shape;
+  Type type;
+  Piece piece;
+};
+
+std::string counted(std::string_view text) {
+  return bytes_of<uint64_t>(text.size()).append(text);
+}
+
+struct Metadata {
+  std::string bytes;
+  uint64_t count = 0;
+
+  void add(const std::string& key, uint16_t value) { entry(key, 2, bytes_of(value)); }
+  void add(const std::string& key, int value) { entry(key, 4, bytes_of(value)); }
+  void add_signed(const std::string& key, int value) { entry(key, 5, bytes_of(value)); }
+  void add(const std::string& key, float value) { entry(key, 6, bytes_of(value)); }
+  void add(const std::string& key, std::string_view value) { entry(key, 8, counted(value)); }
+
+  void entry(const std::string& key, uint32_t type, const std::string& value) {
+    bytes += counted(key) + bytes_of(type) + value;
+    ++count;
+  }
+};
+
+Metadata describe(const Architecture& model) {
+  constexpr std::array<std::string_view, 3> kNames{"gpt-oss", "llama", "qwen3"};
+  const std::string_view name = kNames[static_cast<size_t>(model.family)];
+  Metadata metadata;
+  metadata.add("general.architecture", name);
+  metadata.add("tokenizer.ggml.model", "none");
+  const auto add = [&](std::string_view key, auto value) {
+    metadata.add(fmt::format("{}.{}", name, key), value);
+  };
+  add("block_count", model.layers);
+  add("context_length", model.context);
+  add("embedding_length", model.hidden);
+  add("feed_forward_length", model.intermediate);
+  add("vocab_size", model.vocabulary);
+  add("attention.head_count", model.heads);
+  add("attention.head_count_kv", model.kv_heads);
+  add("attention.key_length", model.head);
+  add("attention.value_length", model.head);
+  add("attention.layer_norm_rms_epsilon", model.epsilon);
+  add("rope.freq_base", model.rope_base);
+  if (model.family == Family::gpt_oss) {
+    add("expert_feed_forward_length", model.intermediate);
+    add("expert_count", model.experts);
+    add("expert_used_count", kActiveExperts);
+    add("attention.sliding_window", kWindow);
+    add("rope.scaling.type", "yarn");
+    add("rope.scaling.factor", float{kYarnFactor});
+    add("rope.scaling.original_context_length", kYarnContext);
+  }
+  return metadata;
+}
+
+Type parse_type(const std::string& name) {
+  for (auto id = static_cast<int>(Type::f32); id <= static_cast<int>(Type::mxfp4_gguf); ++id) {
+    if (to_string({.type = static_cast<Type>(id)}) == name) return static_cast<Type>(id);
+  }
+  fail(Fault::usage, "GGUF has no type {}; try Q4_0, Q4_K_M, Q8_0 or BF16", name);
+}
+
+// The mix spends six bits on the head, and on V and the down projection of half the layers.
+Type q4_k_m_type(const Tensor& tensor, const Architecture& model) {
+  const int edge = model.layers / 8;
+  const bool sensitive_layer =
+      tensor.layer < edge || tensor.layer >= 7 * model.layers / 8 || (tensor.layer - edge) % 3 == 2;
+  const bool head = tensor.mentions(model.tied ? "embed_tokens" : "lm_head");
+  const bool sensitive = tensor.mentions("v_proj") || tensor.mentions("down_proj");
+  return head || (sensitive && sensitive_layer) ? Type::q6_k : Type::q4_k;
+}
+
+// What llama.cpp uses for rows that are not whole superblocks.
+Type with_small_blocks(Type type) {
+  switch (type) {
+    case Type::q4_k: return Type::q5_0;
+    case Type::q5_k: return Type::q5_1;
+    case Type::q6_k: return Type::q8_0;
+    case Type::iq4_xs: return Type::iq4_nl;
+    default: return Type::q4_0;
+  }
+}
+
+Type type_of(const Tensor& tensor, const Order& order) {
+  if (tensor.role == Role::experts) return Type::mxfp4_gguf;
+  if (tensor.role != Role::matrix) return Type::f32;
+  const Type type =
+      order.type == "Q4_K_M" ? q4_k_m_type(tensor, order.model) : parse_type(order.type);
+  return tensor.shape.back() % block_size({.type = type}) == 0 ? type : with_small_blocks(type);
+}
+
+Item llama_frequency_divisors(const Architecture& model) {
+  std::string bytes;
+  for (int pair = 0; pair < model.head / 2; ++pair) {
+    const double frequency = std::pow(model.rope_base, -2.0 * pair / model.head);
+    const double turns = kLlamaContext * frequency / (2 * std::numbers::pi);
+    const double kept =
+        std::clamp((turns - kLlamaLowTurns) / (kLlamaHighTurns - kLlamaLowTurns), 0.0, 1.0);
+    bytes += bytes_of(static_cast<float>(1 / (kept + (1 - kept) / kLlamaFactor)));
+  }
+  return {"rope_freqs.weight", {model.head / 2}, Type::f32, {bytes, std::ssize(bytes)}};
+}
+
+std::vector<Item> list_items(const Order& order) {
+  std::vector<Item> items;
+  for (const Tensor& tensor : list_tensors(order.model, {})) {
+    std::string name = stored_name(kGgufNames, tensor);
+    if (order.model.family == Family::gpt_oss && tensor.mentions("post_attention")) {
+      name = fmt::format("blk.{}.post_attention_norm.weight", tensor.layer);
+    }
+    const Type type = type_of(tensor, order);
+    const int64_t bytes = row_size({.type = type}, tensor.elements()).codes;
+    items.push_back({name, tensor.shape, type, {noise_for(tensor, type), bytes}});
+  }
+  if (order.model.family == Family::llama) items.push_back(llama_frequency_divisors(order.model));
+  return items;
+}
+
+FilePlan plan_part(std::filesystem::path path, const Metadata& metadata,
+                   std::span<const Item> items) {
+  std::string header = "GGUF" + bytes_of<uint32_t>(3) + bytes_of<uint64_t>(items.size()) +
+                       bytes_of(metadata.count) + metadata.bytes;
+  int64_t offset = 0;
+  for (const Item& item : items) {
+    header += counted(item.name) + bytes_of(static_cast<uint32_t>(item.shape.size()));
+    for (const int64_t extent : std::views::reverse(item.shape)) header += bytes_of(extent);
+    header += bytes_of(gguf_type_id(item.type)) + bytes_of(offset);
+    offset += round_up(item.piece.bytes, kAlignment);
+  }
+  FilePlan file{std::move(path)};
+  file.append(header);
+  file.align(kAlignment);
+  for (const Item& item : items) {
+    file.append(item.piece);
+    file.align(kAlignment);
+  }
+  return file;
+}
+
+}  // namespace
+
+std::vector<FilePlan> plan_gguf(const Order& order) {
+  const std::vector<Item> items = list_items(order);
+  if (order.parts == 1) return {plan_part(order.out, describe(order.model), items)};
+  std::filesystem::path stem = order.out;
+  if (stem.extension() == ".gguf") stem.replace_extension();
+  std::vector<FilePlan> files;
+  for (const std::span<const Item> run : split_evenly(items, order.parts)) {
+    Metadata metadata = files.empty() ? describe(order.model) : Metadata();
+    metadata.add("split.no", static_cast<uint16_t>(files.size()));
+    metadata.add("split.count", static_cast<uint16_t>(order.parts));
+    metadata.add_signed("split.tensors.count", static_cast<int>(items.size()));
+    const std::string path =
+        fmt::format("{}-{:05}-of-{:05}.gguf", stem.string(), files.size() + 1, order.parts);
+    files.push_back(plan_part(path, metadata, run));
+  }
+  return files;
+}
+
+}  // namespace quern::synth

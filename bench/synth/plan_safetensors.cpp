@@ -1,0 +1,277 @@
+// The three containers that are made of safetensors files and a config.json.
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <utility>
+
+#include "checkpoint/gpt_oss_layouts.h"
+#include "synth/formats.h"
+
+namespace quern::synth {
+namespace {
+
+using Shape = std::vector<int64_t>;
+
+constexpr int kAffineGroup = 64;
+
+struct Item {
+  std::string name;
+  std::string dtype;
+  Shape shape;
+  Piece piece;
+};
+
+// No key or string here needs escaping.
+class JsonObject {
+ public:
+  template <typename T>
+  JsonObject& add(std::string_view key, const T& literal) {
+    members_.push_back(fmt::format("\"{}\": {}", key, literal));
+    return *this;
+  }
+  JsonObject& add_text(std::string_view key, std::string_view text) {
+    return add(key, fmt::format("\"{}\"", text));
+  }
+  std::string text() const { return fmt::format("{{{}}}", fmt::join(members_, ", ")); }
+
+ private:
+  std::vector<std::string> members_;
+};
+
+Type float_type(const std::string& name) {
+  for (const Type type : {Type::bf16, Type::f16, Type::f32}) {
+    if (to_string({.type = type}) == name) return type;
+  }
+  fail(Fault::usage, "this format has no type {}; try BF16, F16 or F32", name);
+}
+
+Shape with_last(Shape shape, int64_t extent) {
+  shape.back() = extent;
+  return shape;
+}
+
+Item floats(std::string name, const Tensor& tensor, Type type) {
+  return {std::move(name),
+          to_string({.type = type}),
+          tensor.shape,
+          {noise_for(tensor, type), tensor.elements() * block_bytes(type)}};
+}
+
+Item code_words(std::string name, const Tensor& tensor, int bits) {
+  return {std::move(name),
+          "U32",
+          with_last(tensor.shape, tensor.shape.back() * bits / 32),
+          {Noise{.kind = Noise::Kind::codes}, tensor.elements() * bits / 8}};
+}
+
+Item exponents(std::string name, const Tensor& tensor) {
+  const Noise noise{.kind = Noise::Kind::exponents, .deviation = tensor.deviation};
+  return {std::move(name),
+          "U8",
+          with_last(tensor.shape, tensor.shape.back() / kRun),
+          {noise, tensor.elements() / kRun}};
+}
+
+void add_blocks(std::vector<Item>& items, const std::string& stem, const Tensor& tensor) {
+  const Item scales = exponents(stem + "scales", tensor);
+  Item blocks{stem + "blocks", "U8", scales.shape, code_words("", tensor, 4).piece};
+  blocks.shape.push_back(kRun / 2);
+  items.insert(items.end(), {blocks, scales});
+}
+
+void add_affine(std::vector<Item>& items, const std::string& stem, const Tensor& tensor, int bits) {
+  const auto levels = static_cast<float>(1 << bits);
+  const float scale = from_bf16(to_bf16(tensor.deviation / std::sqrt((levels * levels - 1) / 12)));
+  const auto constant = [&](const char* suffix, float value) {
+    return Item{stem + suffix,
+                "BF16",
+                with_last(tensor.shape, tensor.shape.back() / kAffineGroup),
+                {Noise{.mean = value}, tensor.elements() / kAffineGroup * 2}};
+  };
+  items.insert(items.end(), {code_words(stem + "weight", tensor, bits), constant("scales", scale),
+                             constant("biases", -scale * (levels - 1) / 2)});
+}
+
+JsonObject common_config(const Architecture& model) {
+  JsonObject config;
+  config.add("num_hidden_layers", model.layers)
+      .add("hidden_size", model.hidden)
+      .add("intermediate_size", model.intermediate)
+      .add("num_attention_heads", model.heads)
+      .add("num_key_value_heads", model.kv_heads)
+      .add("head_dim", model.head)
+      .add("vocab_size", model.vocabulary)
+      .add("rope_theta", model.rope_base);
+  if (model.family == Family::gpt_oss) {
+    config.add("sliding_window", kWindow).add("swiglu_limit", kSwigluLimit);
+  }
+  return config;
+}
+
+JsonObject hugging_face_config(const Architecture& model) {
+  JsonObject config = common_config(model);
+  config.add("max_position_embeddings", model.context)
+      .add("rms_norm_eps", model.epsilon)
+      .add("tie_word_embeddings", model.tied);
+  JsonObject scaling;
+  switch (model.family) {
+    case Family::gpt_oss:
+      scaling.add_text("rope_type", "yarn")
+          .add("factor", kYarnFactor)
+          .add("original_max_position_embeddings", kYarnContext)
+          .add("beta_fast", kYarnBetaFast)
+          .add("beta_slow", kYarnBetaSlow)
+          .add("truncate", false);
+      return config.add_text("model_type", "gpt_oss")
+          .add("num_local_experts", model.experts)
+          .add("num_experts_per_tok", kActiveExperts)
+          .add("rope_scaling", scaling.text());
+    case Family::llama:
+      scaling.add_text("rope_type", "llama3")
+          .add("factor", kLlamaFactor)
+          .add("original_max_position_embeddings", kLlamaContext)
+          .add("low_freq_factor", kLlamaLowTurns)
+          .add("high_freq_factor", kLlamaHighTurns);
+      return config.add_text("model_type", "llama").add("rope_scaling", scaling.text());
+    case Family::qwen3: break;
+  }
+  return config.add_text("model_type", "qwen3");
+}
+
+FilePlan plan_text(std::filesystem::path path, const JsonObject& json) {
+  FilePlan file{std::move(path)};
+  file.append(json.text() + "\n");
+  return file;
+}
+
+FilePlan plan_shard(std::filesystem::path path, std::span<const Item> items) {
+  JsonObject header;
+  int64_t end = 0;
+  for (const Item& item : items) {
+    const int64_t begin = std::exchange(end, end + item.piece.bytes);
+    JsonObject entry;
+    entry.add_text("dtype", item.dtype)
+        .add("shape", item.shape)
+        .add("data_offsets", Shape{begin, end});
+    header.add(item.name, entry.text());
+  }
+  std::string text = header.text();
+  text.resize(round_up<size_t>(text.size(), 8), ' ');
+  FilePlan file{std::move(path)};
+  file.append(bytes_of<uint64_t>(text.size()) + text);
+  for (const Item& item : items) file.append(item.piece);
+  return file;
+}
+
+std::vector<FilePlan> plan_folder(const Order& order, const JsonObject& config,
+                                  const std::vector<Item>& items) {
+  // Shards of another model would be taken for part of this one.
+  if (std::filesystem::exists(order.out) && !std::filesystem::is_empty(order.out)) {
+    fail(Fault::usage, "{} is not empty; name a new folder", order.out.string());
+  }
+  std::vector<FilePlan> files;
+  JsonObject weight_map;
+  for (const std::span<const Item> run : split_evenly(items, order.parts)) {
+    const std::string name = order.parts == 1 ? "model.safetensors"
+                                              : fmt::format("model-{:05}-of-{:05}.safetensors",
+                                                            files.size() + 1, order.parts);
+    files.push_back(plan_shard(order.out / name, run));
+    for (const Item& item : run) weight_map.add_text(item.name, name);
+  }
+  if (order.parts > 1) {
+    files.push_back(
+        plan_text(order.out / "model.safetensors.index.json",
+                  JsonObject().add("metadata", "{}").add("weight_map", weight_map.text())));
+  }
+  files.push_back(plan_text(order.out / "config.json", config));
+  return files;
+}
+
+// "model.layers.0.mlp.experts.down_proj"
+std::string module_of(const Tensor& tensor) {
+  return tensor.name.substr(0, tensor.name.rfind('.'));
+}
+
+std::string mlx_settings(int bits, int group, std::string_view mode, JsonObject more = {}) {
+  return more.add("bits", bits).add("group_size", group).add_text("mode", mode).text();
+}
+
+// 0 for floats.
+int mlx_bits(const std::string& type) {
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    if (type == fmt::format("{}bit", bits)) return bits;
+  }
+  if (type == "BF16") return 0;
+  fail(Fault::usage, "MLX has no type {}; try 2bit to 6bit, 8bit or BF16", type);
+}
+
+}  // namespace
+
+std::vector<FilePlan> plan_safetensors(const Order& order) {
+  const Type type = float_type(order.type);
+  std::vector<Item> items;
+  for (const Tensor& tensor : list_tensors(order.model, {.gate_up = true})) {
+    if (tensor.role == Role::experts) {
+      add_blocks(items, module_of(tensor) + "_", tensor);
+    } else {
+      const bool expert_bias = tensor.mentions(".experts.");
+      items.push_back(
+          floats(expert_bias ? module_of(tensor) + "_bias" : tensor.name, tensor, type));
+    }
+  }
+  JsonObject config = hugging_face_config(order.model);
+  if (order.model.experts > 0) {
+    config.add("quantization_config", JsonObject().add_text("quant_method", "mxfp4").text());
+  }
+  return plan_folder(order, config, items);
+}
+
+std::vector<FilePlan> plan_original(const Order& order) {
+  if (order.model.family != Family::gpt_oss) {
+    fail(Fault::usage, "the original format holds gpt-oss alone");
+  }
+  std::vector<Item> items;
+  for (const Tensor& tensor : list_tensors(order.model, {.qkv = true, .gate_up = true})) {
+    const std::string name = stored_name(kOriginalNames, tensor);
+    if (tensor.role == Role::experts) {
+      add_blocks(items, name + ".", tensor);
+    } else {
+      items.push_back(floats(name, tensor, float_type(order.type)));
+    }
+  }
+  JsonObject config = common_config(order.model);
+  config.add("num_experts", order.model.experts)
+      .add("experts_per_token", kActiveExperts)
+      .add("initial_context_length", kYarnContext)
+      .add("rope_scaling_factor", kYarnFactor)
+      .add("rope_ntk_beta", kYarnBetaFast)
+      .add("rope_ntk_alpha", kYarnBetaSlow);
+  return plan_folder(order, config, items);
+}
+
+std::vector<FilePlan> plan_mlx(const Order& order) {
+  const int bits = mlx_bits(order.type);
+  const bool routed = order.model.experts > 0;
+  const std::string affine = mlx_settings(bits, kAffineGroup, "affine");
+  std::vector<Item> items;
+  JsonObject overrides;
+  for (const Tensor& tensor : list_tensors(order.model, {})) {
+    const std::string module = module_of(tensor);
+    if (tensor.role == Role::experts) {
+      items.insert(items.end(),
+                   {code_words(tensor.name, tensor, 4), exponents(module + ".scales", tensor)});
+    } else if (tensor.role == Role::matrix && bits != 0) {
+      add_affine(items, module + ".", tensor, bits);
+      overrides.add(module, affine);
+    } else {
+      items.push_back(floats(tensor.name, tensor, Type::bf16));
+    }
+  }
+  JsonObject config = hugging_face_config(order.model);
+  if (routed || bits != 0) {
+    config.add("quantization", routed ? mlx_settings(4, kRun, "mxfp4", overrides) : affine);
+  }
+  return plan_folder(order, config, items);
+}
+
+}  // namespace quern::synth

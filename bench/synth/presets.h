@@ -1,0 +1,80 @@
+// The shapes of published models, and the tensors that follow from them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "checkpoint/renaming.h"
+
+namespace quern::synth {
+
+enum class Family : uint8_t { gpt_oss, llama, qwen3 };
+
+struct Architecture {
+  Family family = Family::llama;
+  int layers = 0;
+  int hidden = 0;
+  int intermediate = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head = 0;
+  int vocabulary = 0;
+  int context = 0;
+  int experts = 0;
+  bool tied = false;
+  float epsilon = 1e-5F;
+  float rope_base = 0;
+};
+
+// gpt-oss
+constexpr int kActiveExperts = 4;
+constexpr int kWindow = 128;
+constexpr int kYarnFactor = 32;
+constexpr int kYarnContext = 4096;
+// Llama 3.1
+constexpr int kLlamaFactor = 8;
+constexpr int kLlamaContext = 8192;
+constexpr int kLlamaLowTurns = 1;
+constexpr int kLlamaHighTurns = 4;
+
+struct Preset {
+  Architecture architecture;
+  // The default types of the matrices, MXFP4 experts aside.
+  std::string gguf_type;
+  std::string mlx_type;
+};
+
+const std::map<std::string, Preset>& presets();
+
+enum class Role : uint8_t {
+  gain,     // near 1
+  small,    // biases, sinks and routers, which stay in floats
+  matrix,   // of the chosen type
+  experts,  // MXFP4
+};
+
+struct Tensor {
+  std::string name;  // as in a Checkpoint, with `qkv_proj` and `gate_up_proj` where fused
+  Role role = Role::matrix;
+  std::vector<int64_t> shape;
+  float deviation = 0;
+  int layer = -1;
+
+  int64_t elements() const;
+  bool mentions(std::string_view part) const { return name.find(part) != std::string::npos; }
+};
+
+struct Fusing {
+  bool qkv = false;
+  bool gate_up = false;
+};
+
+/// In the order of use.
+std::vector<Tensor> list_tensors(const Architecture& model, const Fusing& fusing);
+
+/// The inverse of `Renaming::apply`.
+std::string stored_name(const Renaming& renaming, const Tensor& tensor);
+
+}  // namespace quern::synth
