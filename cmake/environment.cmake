@@ -1,0 +1,20 @@
+# The presets' toolchain file. It selects the compiler and libraries that ./dev installed in .env;
+# without that folder, the system's are used.
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH checkout)
+set(environment "${checkout}/.env")
+set(compiler "${environment}/bin/${CMAKE_HOST_SYSTEM_PROCESSOR}-conda-linux-gnu-g++")
+
+if(EXISTS "${compiler}")
+  set(CMAKE_CXX_COMPILER "${compiler}" CACHE FILEPATH "")
+  set(CMAKE_CUDA_HOST_COMPILER "${compiler}" CACHE FILEPATH "")
+  set(CMAKE_MAKE_PROGRAM "${environment}/bin/ninja" CACHE FILEPATH "")
+  set(CMAKE_PREFIX_PATH "${environment}" CACHE PATH "")
+  # The wrapper script beside it breaks on a path with spaces.
+  set(PKG_CONFIG_EXECUTABLE "${environment}/bin/pkg-config.bin" CACHE FILEPATH "")
+
+  # With these settings nothing in a cache key depends on where the checkout is.
+  set(launcher "${environment}/bin/ccache" "base_dir=${checkout}" hash_dir=false
+               "compiler_check=%compiler% --version")
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${launcher}" CACHE STRING "")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER "${launcher}" CACHE STRING "")
+endif()

@@ -1,0 +1,1 @@
+quern_test(layout layout_test.cpp)

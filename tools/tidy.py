@@ -1,0 +1,113 @@
+"""Runs clang-tidy on the C++ files that have changed, or that include a header that has.
+
+A file has changed unless it is as it was in the base commit, or it has passed before exactly as it
+is. The base is where this branch left its upstream. A fresh clone has none, as its last push may
+hold any number of commits, so there only the record of passes saves work.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+FOLDERS = [Path("src"), Path("tests"), Path("bench")]
+SETTINGS = {Path(".clang-tidy"), Path("tools/tidy.py"), *Path("environment").glob("*.txt")}
+INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+
+
+@functools.cache
+def direct_includes(file: Path) -> list[Path]:
+    names = INCLUDE.findall(file.read_text(encoding="utf-8"))
+    candidates = (folder / name for name in names for folder in [file.parent, *FOLDERS])
+    return [path for path in candidates if path.is_file()]
+
+
+def inputs_of(source: Path) -> set[Path]:
+    """The project's files that clang-tidy's verdict on `source` depends on."""
+    found, pending = set(SETTINGS), [source]
+    while pending:
+        file = pending.pop()
+        if file not in found:
+            found.add(file)
+            pending += direct_includes(file)
+    return found
+
+
+def git(*arguments: str) -> list[str]:
+    """The lines that git prints; none when it fails."""
+    return subprocess.run(["git", *arguments], capture_output=True, text=True).stdout.splitlines()
+
+
+def changed_since_base() -> set[Path] | None:
+    """None when there is no base, or nothing differs from it."""
+    base = git("merge-base", "HEAD", "@{upstream}") or git("merge-base", "HEAD", "origin/HEAD")
+    changed = git("diff", "--name-only", base[0]) if base else []
+    if not changed:
+        return None
+    return {Path(name) for name in changed + git("ls-files", "--others", "--exclude-standard")}
+
+
+class Linter:
+    def __init__(self, build: Path, cache: Path) -> None:
+        self.build = build
+        self.cache = cache
+        entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
+        self.commands: dict[Path, str] = {Path(each["file"]): each["command"] for each in entries}
+        cache.mkdir(parents=True, exist_ok=True)
+
+    def record_of(self, source: Path) -> Path:
+        """The file that exists once `source` has passed with these inputs, in any checkout."""
+        command = self.commands.get(source.absolute(), "").replace(str(Path.cwd()), "")
+        digest = hashlib.sha256(command.encode())
+        for file in sorted(inputs_of(source)):
+            digest.update(bytes(file) + b"\0" + file.read_bytes())
+        return self.cache / digest.hexdigest()
+
+    def check(self, source: Path) -> bool:
+        record = self.record_of(source)
+        (sysroot,) = Path(".env").absolute().glob("*-conda-linux-gnu/sysroot")
+        result = subprocess.run(
+            ["clang-tidy", "--quiet", "-p", self.build, f"--extra-arg=--sysroot={sysroot}", source],
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode != 0:
+            print(f"{source}: FAILED\n{result.stdout}{result.stderr}", flush=True)
+            return False
+        print(f"{source}: clean", flush=True)
+        record.touch()
+        return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help="a configured build folder")
+    parser.add_argument("--cache", type=Path, required=True, help="where passes are recorded")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--all", action="store_true", help="check unchanged files too")
+    options = parser.parse_args()
+
+    linter = Linter(options.build, options.cache)
+    sources = sorted(source for folder in FOLDERS for source in folder.rglob("*.cpp"))
+    chosen = sources
+    if not options.all:
+        changed = changed_since_base()
+        chosen = [
+            source
+            for source in sources
+            if (changed is None or changed & inputs_of(source))
+            and not linter.record_of(source).exists()
+        ]
+    print(f"clang-tidy: checking {len(chosen)} of {len(sources)} files", flush=True)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        passed = list(pool.map(linter.check, chosen))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
