@@ -2,7 +2,9 @@ quern_library(base
   encoding.cpp
   file_lock.cpp
   mapped_file.cpp
+  output_file.cpp
   system.cpp
+  terminal.cpp
   threads.cpp
   weight.cpp
   writable_mapping.cpp

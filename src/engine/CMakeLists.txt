@@ -4,12 +4,16 @@ if(TARGET quern_cpu)
 endif()
 
 quern_library(engine
+  benchmark.cpp
   generator.cpp
   memory_plan.cpp
   model.cpp
   paged_cache.cpp
+  prompter.cpp
+  reply.cpp
   request.cpp
   sampling.cpp
   scheduler.cpp
   score.cpp
-  USES quern_devices quern_models)
+  verify.cpp
+  USES quern_chat quern_devices quern_models quern_tokenizer)

@@ -29,4 +29,17 @@ std::span<const Event> Generator::step() {
   return scheduler_.complete(executor_.collect());
 }
 
+std::vector<KernelTime> Generator::profile_step() {
+  const Batch* batch = scheduler_.next_step();
+  if (batch == nullptr) return {};
+  std::vector<KernelTime> times = executor_.profile(program_.plan_for(*batch), *batch);
+  const int vocabulary = program_.graph.values[program_.graph.output].width;
+  std::vector<int32_t> drawn;
+  drawn.reserve(batch->draws.size());
+  for (const Draw& draw : batch->draws)
+    drawn.push_back(static_cast<int32_t>(draw.key % vocabulary));
+  scheduler_.complete(drawn);
+  return times;
+}
+
 }  // namespace quern

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "engine/model.h"
 #include "engine/scheduler.h"
@@ -25,6 +26,9 @@ class Generator {
   /// Finishes one step, which gives at most one token for each request. The events last until the
   /// next call. After an error the generator is of no more use.
   std::span<const Event> step();
+  /// Runs the next step alone and times its kernels. The executor keeps what it draws, so requests
+  /// go on from arbitrary tokens. No step may be in flight.
+  std::vector<KernelTime> profile_step();
 
  private:
   const Program& program_;

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "text/chat.h"
+#include "text/tokenizer.h"
+
+namespace quern {
+
+/// The tokens to continue, and how to read what comes after them.
+struct Prompt {
+  std::vector<TokenId> tokens;
+  std::vector<TokenId> stop_tokens;
+  std::unique_ptr<ReplyParser> parser;
+};
+
+/// Turns text into prompts with a checkpoint's vocabulary and template. It must outlive them.
+class Prompter {
+ public:
+  /// Needs no weights. Fails if the checkpoint has no vocabulary.
+  explicit Prompter(const std::filesystem::path& path);
+
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  const SamplingDefaults& advice() const { return assets_.sampling; }
+
+  /// The text itself, with no template.
+  Prompt raw(std::string_view text) const;
+  /// The template is first read here, so a model whose template is broken can still run raw.
+  bool can_chat();
+  void require_chat();
+  Prompt chat(const Conversation& conversation);
+
+ private:
+  std::filesystem::path path_;
+  TextAssets assets_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+  std::unique_ptr<ChatFormat> format_;
+};
+
+}  // namespace quern

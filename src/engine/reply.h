@@ -1,0 +1,44 @@
+// One request from its prompt to its text.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/generator.h"
+#include "engine/prompter.h"
+
+namespace quern {
+
+struct ReplyOptions {
+  std::optional<int> max_tokens;
+  Sampling sampling;
+  std::vector<std::string> stop_strings;  // end the answer, never the reasoning
+};
+
+struct Reply {
+  std::string answer;
+  std::string reasoning;
+  std::vector<TokenId> tokens;  // all that were generated, a stop token included
+  Finish finish = Finish::cancelled;
+  int prompt_tokens = 0;
+  int cached_tokens = 0;
+  double prefill_seconds = 0;  // up to the first token
+  double decode_seconds = 0;   // from the first token to the last
+
+  /// Tokens a second; 0 when there was nothing to time.
+  double prefill_rate() const;
+  double decode_rate() const;
+};
+
+/// Hears what each step adds, which may be nothing, and says whether to go on.
+using ReplyListener = std::function<bool(const ReplyDelta&)>;
+
+Request request_for(const Prompt& prompt, const ReplyOptions& options);
+
+/// `generator` must have no other request.
+Reply generate_reply(Generator& generator, const Prompt& prompt, const ReplyOptions& options,
+                     const ReplyListener& listener);
+
+}  // namespace quern

@@ -1,0 +1,41 @@
+// Holds a device against the reference backend, one op at a time. Every op is given the reference's
+// inputs, so errors do not add up, experts are chosen alike, and the first bad op is the cause.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+#include "engine/model.h"
+
+namespace quern {
+
+struct VerifyOptions {
+  /// Enough for matrix kernels, several pages and a window of 128.
+  static constexpr int kPromptTokens = 144;
+
+  std::optional<int> prompt_tokens;  // otherwise kPromptTokens, or as many as fit
+  double tolerance = 5e-2;           // of the relative error of any row
+  int threads = 0;                   // for the reference
+};
+
+struct OpCheck {
+  std::string step;    // "prompt" or "decode"
+  int index = 0;       // in the device's plan for that step
+  std::string kernel;  // the same in every layer
+  std::string tensor;  // the op's first weight, or else the last one before it, to locate it
+  double error = 0;    // of the worst row, less any fused residual; infinite if not a number
+  int row = 0;
+};
+
+struct Verification {
+  int prompt_tokens = 0;
+  std::vector<OpCheck> checks;  // in running order
+  bool passed = true;           // if not, the last check is the first that departs
+};
+
+/// Runs a prompt step of random ids and a decode step after it.
+Verification verify(Model& model, const VerifyOptions& options, const Progress& progress = {});
+
+}  // namespace quern

@@ -1,0 +1,1 @@
+quern_test(engine doubles.cpp model_test.cpp scheduler_test.cpp USES quern_engine)

@@ -1,0 +1,95 @@
+#include "engine/doubles.h"
+
+#include <cmath>
+#include <map>
+#include <random>
+#include <string>
+
+#include "engine/devices.h"
+#include "graph/trace.h"
+
+namespace quern::testing {
+namespace {
+
+constexpr int kWidth = 64;
+
+class DisguisedBackend final : public Backend {
+ public:
+  explicit DisguisedBackend(Disguise disguise)
+      : disguise_(std::move(disguise)), inner_(open_backend(disguise_.device, {.threads = 1})) {}
+
+  std::string name() const override { return "double"; }
+  std::string description() const override { return inner_->description(); }
+  int64_t available_memory() const override { return inner_->available_memory(); }
+  double measure_bandwidth() const override { return inner_->measure_bandwidth(); }
+  int step_tokens() const override { return disguise_.step_tokens; }
+  Precision activation_precision() const override { return inner_->activation_precision(); }
+  std::optional<std::string> refuses(const Graph& graph, const Op& op) const override {
+    return inner_->refuses(graph, op);
+  }
+  bool accepts(Fusion fusion, const Graph& graph, const Op& fused,
+               const Bucket& bucket) const override {
+    return inner_->accepts(fusion, graph, fused, bucket);
+  }
+  Footprint footprint(const Program& program) const override { return inner_->footprint(program); }
+  std::unique_ptr<Executor> load(const Program& program, const Progress& progress) const override {
+    auto executor = inner_->load(program, progress);
+    return disguise_.wrap ? disguise_.wrap(program, std::move(executor)) : std::move(executor);
+  }
+
+ private:
+  Disguise disguise_;
+  std::unique_ptr<Backend> inner_;
+};
+
+}  // namespace
+
+Network small_network(const std::vector<int>& windows) {
+  std::mt19937 random(1);
+  const auto matrix = [&](const std::string& name, int rows, float spread) {
+    std::vector<float> values(static_cast<size_t>(rows) * kWidth);
+    std::normal_distribution<float> normal(0, spread);
+    for (float& value : values) value = normal(random);
+    return float_weight(name, rows, std::move(values));
+  };
+  const auto dense = [&](const std::string& name, int rows = kWidth) {
+    return Dense{matrix(name, rows, 1 / std::sqrt(float{kWidth}))};
+  };
+
+  Network network{.family = "small", .context = kTrainedContext};
+  // The residual stream is several times what a layer adds to it, as in trained models.
+  Tensor x = embed(network.graph, matrix("embedding", kVocabulary, 4));
+  for (const int behind : windows) {
+    const std::string layer = "layer" + std::to_string(network.layers++);
+    const Tensor normed = rms_norm(x, matrix(layer + ".norm", 1, 1.5F), 1e-5F);
+    const Tensor query = linear(normed, dense(layer + ".query"));
+    const Tensor key = linear(normed, dense(layer + ".key"));
+    const Tensor value = linear(normed, dense(layer + ".value"));
+    const Tensor mixed = attention(query, key, value, {.head_size = 32, .window = {behind}});
+    x = x + linear(mixed, dense(layer + ".output"));
+  }
+  const Tensor last = rms_norm(wanted_rows(x), matrix("norm", 1, 1), 1e-5F);
+  network.graph.output = linear(last, dense("head", kVocabulary)).id;
+  return network;
+}
+
+std::unique_ptr<Backend> disguised_backend(Disguise disguise) {
+  return std::make_unique<DisguisedBackend>(std::move(disguise));
+}
+
+std::vector<Outcome> run_all(Generator& generator, const std::vector<Request>& requests) {
+  std::map<RequestId, size_t> places;
+  for (const Request& request : requests) places.emplace(generator.add(request), places.size());
+  std::vector<Outcome> outcomes(requests.size());
+  while (!generator.idle()) {
+    for (const Event& event : generator.step()) {
+      Outcome& outcome = outcomes[places.at(event.request)];
+      outcome.tokens.push_back(event.token);
+      outcome.finish = event.finish;
+      outcome.cached_tokens = event.cached_tokens;
+    }
+  }
+  return outcomes;
+}
+
+}  // namespace quern::testing
