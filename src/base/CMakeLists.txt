@@ -1,4 +1,5 @@
 quern_library(base
+  clock.cpp
   encoding.cpp
   file_lock.cpp
   mapped_file.cpp

@@ -19,6 +19,32 @@ quern_library(tokenizer
   USES quern_base)
 target_link_libraries(quern_tokenizer PRIVATE
   nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+
 quern_library(chat
+  chat/formats.cpp
+  chat/harmony_format.cpp
+  chat/harmony_parser.cpp
+  chat/template_format.cpp
+  chat/think_parser.cpp
+  chat/utf8_stream.cpp
+  jinja/budget.cpp
+  jinja/characters.cpp
+  jinja/evaluator.cpp
+  jinja/expression_parser.cpp
+  jinja/filters.cpp
+  jinja/from_json.cpp
+  jinja/globals.cpp
+  jinja/lexer.cpp
+  jinja/methods.cpp
+  jinja/operators.cpp
+  jinja/printing.cpp
+  jinja/runtime.cpp
+  jinja/statement_parser.cpp
+  jinja/strings.cpp
+  jinja/tests.cpp
+  jinja/text.cpp
+  jinja/token_stream.cpp
+  jinja/value.cpp
   stop_strings.cpp
-  USES quern_base)
+  USES quern_tokenizer)
+target_link_libraries(quern_chat PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)

@@ -1,0 +1,38 @@
+// The implementations behind text/chat.h.
+#pragma once
+
+#include <ctime>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "text/chat.h"
+
+namespace quern {
+
+/// Gives the date that a prompt states.
+using Clock = std::tm (*)();
+
+/// Null when the vocabulary lacks harmony's tokens.
+std::unique_ptr<ChatFormat> harmony_format(const TextAssets& assets, const Tokenizer& tokenizer,
+                                           Clock clock);
+
+std::unique_ptr<ChatFormat> template_format(const TextAssets& assets, const Tokenizer& tokenizer,
+                                            Clock clock);
+
+/// Parses a reply that may begin with <think>...</think>.
+std::unique_ptr<ReplyParser> think_parser(const Tokenizer& tokenizer,
+                                          std::span<const TokenId> prompt,
+                                          std::vector<TokenId> stop_tokens);
+
+/// Refuses a conversation that is empty or has an unknown role.
+void check_conversation(const Conversation& conversation);
+
+/// "low", "medium" or "high". Formats have no level for `off`, which gives the lowest.
+std::string_view effort_name(Reasoning reasoning);
+
+/// Ascending, each once.
+std::vector<TokenId> distinct(std::vector<TokenId> tokens);
+
+}  // namespace quern

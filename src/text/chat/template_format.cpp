@@ -1,0 +1,105 @@
+// A chat format driven by the checkpoint's Jinja template.
+#include <optional>
+
+#include "base/error.h"
+#include "text/chat/formats.h"
+#include "text/jinja/characters.h"
+#include "text/jinja/template.h"
+
+namespace quern {
+namespace {
+
+using jinja::Dict;
+using jinja::Text;
+
+Dict message_fields(const Message& message) {
+  // The role is one of three known words, and some templates spell a token with it: <|user|>.
+  Dict fields{{Text("role"), Text(message.role)}, {Text("content"), Text(message.content, false)}};
+  if (message.reasoning.empty()) return fields;
+  const jinja::Value reasoning = Text(message.reasoning, false);
+  for (const char* name : {"reasoning_content", "reasoning", "thinking"}) {
+    fields.emplace_back(Text(name), reasoning);  // templates disagree on the name
+  }
+  return fields;
+}
+
+class TemplateFormat final : public ChatFormat {
+ public:
+  TemplateFormat(const TextAssets& assets, const Tokenizer& tokenizer, Clock clock)
+      : tokenizer_(tokenizer),
+        clock_(clock),
+        source_(assets.chat_template),
+        bos_token_(assets.bos_token),
+        eos_token_(assets.eos_token) {
+    std::vector<TokenId> stops = assets.stop_tokens;
+    for (const std::optional<TokenId> token : {tokenizer.find(eos_token_), end_of_turn()}) {
+      if (token) stops.push_back(*token);
+    }
+    stop_tokens_ = distinct(std::move(stops));
+  }
+
+  /// The template alone decides on BOS: the tokenizer adds nothing, so it is never doubled.
+  std::vector<TokenId> render(const Conversation& conversation) const override {
+    check_conversation(conversation);
+    return tokenizer_.encode(expand(conversation, true).pieces());
+  }
+
+  std::unique_ptr<ReplyParser> parser(std::span<const TokenId> prompt) const override {
+    return think_parser(tokenizer_, prompt, stop_tokens_);
+  }
+
+  std::vector<TokenId> stop_tokens() const override { return stop_tokens_; }
+
+ private:
+  Text expand(const Conversation& conversation, bool add_generation_prompt) const {
+    jinja::List messages;
+    for (const Message& message : conversation.messages) push(messages, message_fields(message));
+    Dict variables{{Text("messages"), std::move(messages)},
+                   {Text("add_generation_prompt"), add_generation_prompt},
+                   {Text("bos_token"), Text(bos_token_)},
+                   {Text("eos_token"), Text(eos_token_)},
+                   {Text("tools"), jinja::None{}},
+                   {Text("documents"), jinja::None{}}};
+    if (const std::optional<Reasoning> reasoning = conversation.reasoning) {
+      const bool thinks = reasoning != Reasoning::off;
+      variables.emplace_back(Text("enable_thinking"), thinks);
+      if (thinks) variables.emplace_back(Text("reasoning_effort"), Text(effort_name(*reasoning)));
+    }
+    return jinja::render(source_, variables, clock_());
+  }
+
+  /// The special token that the template puts after an answer. Many checkpoints, GGUF files above
+  /// all, list only an end-of-text token that their chat tuning never produces.
+  std::optional<TokenId> end_of_turn() const {
+    constexpr std::string_view kAnswer = "The probe's answer.";
+    Text text;
+    try {
+      text = expand({{{"user", "A probe."}, {"assistant", std::string(kAnswer)}}}, false);
+    } catch (const Error&) {
+      return std::nullopt;  // A broken template is reported when a chat needs it, not at load.
+    }
+    const size_t answer = text.view().rfind(kAnswer);
+    if (answer == Text::kEnd) return std::nullopt;
+    for (const TokenId token : tokenizer_.encode(text.slice(answer + kAnswer.size()).pieces())) {
+      if (tokenizer_.is_special(token)) return token;
+      if (!jinja::without_leading_space(tokenizer_.bytes(token)).empty()) break;
+    }
+    return std::nullopt;
+  }
+
+  const Tokenizer& tokenizer_;
+  Clock clock_;
+  std::string source_;
+  std::string bos_token_;
+  std::string eos_token_;
+  std::vector<TokenId> stop_tokens_;
+};
+
+}  // namespace
+
+std::unique_ptr<ChatFormat> template_format(const TextAssets& assets, const Tokenizer& tokenizer,
+                                            Clock clock) {
+  return std::make_unique<TemplateFormat>(assets, tokenizer, clock);
+}
+
+}  // namespace quern

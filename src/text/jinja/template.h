@@ -1,0 +1,14 @@
+// Jinja as transformers sets it up for chat templates. docs/chat.md lists what it covers.
+#pragma once
+
+#include <ctime>
+#include <string_view>
+
+#include "text/jinja/value.h"
+
+namespace quern::jinja {
+
+/// Renders `source` with `variables`, whose keys are strings. `now` is what strftime_now() reports.
+Text render(std::string_view source, const Dict& variables, const std::tm& now);
+
+}  // namespace quern::jinja
