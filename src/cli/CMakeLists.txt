@@ -1,0 +1,25 @@
+find_package(CLI11 REQUIRED)
+pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
+
+add_executable(quern
+  answer.cpp
+  bench.cpp
+  console.cpp
+  downloads.cpp
+  inputs.cpp
+  inspect.cpp
+  json.cpp
+  line_editor.cpp
+  main.cpp
+  parse.cpp
+  run.cpp
+  score.cpp
+  tokenize.cpp
+  values.cpp
+  verify.cpp)
+target_link_libraries(quern PRIVATE
+  quern_engine quern_hub CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::libedit)
+# CLI11 takes far longer to optimize than it ever takes to run.
+set_source_files_properties(parse.cpp PROPERTIES
+  COMPILE_OPTIONS -O0
+  COMPILE_DEFINITIONS QUERN_VERSION="${PROJECT_VERSION}")

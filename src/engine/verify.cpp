@@ -95,6 +95,14 @@ std::optional<ValueId> fused_residual(const Op& op) {
   return {};
 }
 
+// A weight that tells which layer an op is in, as the frequencies of a rotation would not.
+std::optional<WeightId> landmark_of(const Op& op) {
+  if (std::holds_alternative<op::Rotate>(op) || std::holds_alternative<op::Attention>(op))
+    return {};
+  const std::vector<WeightId> weights = weights_of(op);
+  return weights.empty() ? std::nullopt : std::optional(weights.front());
+}
+
 // A residual is often far larger than what is added to it, and would hide a wrong product.
 void compare_rows(std::span<const float> actual, std::span<const float> expected,
                   std::span<const float> residual, size_t width, OpCheck& check) {
@@ -146,9 +154,7 @@ bool check_step(Stepper& device, Stepper& reference, std::span<const TokenId> to
   std::string tensor;
   for (int index = 0; index < std::ssize(device.ops()); ++index) {
     const Op& op = device.ops()[index];
-    if (const auto weights = weights_of(op); !weights.empty()) {
-      tensor = device.graph().weights[weights.front()].name;
-    }
+    if (const auto weight = landmark_of(op)) tensor = device.graph().weights[*weight].name;
     checks.push_back({step, index, describe(device.graph(), op), tensor});
     check_op(device, values, checks.back());
     if (checks.back().error > tolerance) return false;

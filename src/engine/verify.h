@@ -24,7 +24,7 @@ struct OpCheck {
   std::string step;    // "prompt" or "decode"
   int index = 0;       // in the device's plan for that step
   std::string kernel;  // the same in every layer
-  std::string tensor;  // the op's first weight, or else the last one before it, to locate it
+  std::string tensor;  // a weight of this op, or else of one shortly before, that locates it
   double error = 0;    // of the worst row, less any fused residual; infinite if not a number
   int row = 0;
 };

@@ -1,0 +1,115 @@
+#include "cli/answer.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "base/terminal.h"
+#include "cli/console.h"
+#include "cli/inputs.h"
+#include "cli/json.h"
+
+namespace quern::cli {
+namespace {
+
+/// Keeps reasoning and answer on lines of their own, since they may share a terminal.
+class ReplyPrinter {
+ public:
+  void show(const ReplyDelta& delta) {
+    if (!delta.reasoning.empty()) {
+      print_aside(delta.reasoning);
+      reasoning_open_ = !delta.reasoning.ends_with('\n');
+    }
+    if (!delta.answer.empty()) {
+      close_reasoning();
+      print(delta.answer);
+      answer_open_ = !delta.answer.ends_with('\n');
+    }
+  }
+
+  void close() {
+    close_reasoning();
+    if (answer_open_) print("\n");
+  }
+
+ private:
+  void close_reasoning() {
+    if (std::exchange(reasoning_open_, false)) print_aside("\n");
+  }
+
+  bool reasoning_open_ = false;
+  bool answer_open_ = false;
+};
+
+double seconds_to_load(Model& model) {
+  const Stopwatch stopwatch;
+  model.load(progress_bar());
+  return stopwatch.seconds();
+}
+
+std::optional<double> unless_zero(double rate) {
+  return rate > 0 ? std::optional(rate) : std::nullopt;
+}
+
+std::string at_rate(double rate) {
+  return rate > 0 ? fmt::format(" at {:.1f} tok/s", rate) : "";
+}
+
+}  // namespace
+
+Answerer::Answerer(Model& model, ReplyOptions options, bool json)
+    : model_(model),
+      options_(std::move(options)),
+      json_(json),
+      load_seconds_(seconds_to_load(model)),
+      generator_(model) {}
+
+Reply Answerer::answer(const Prompt& prompt) {
+  InterruptTrap interrupts;
+  ReplyPrinter printer;
+  Reply reply = generate_reply(generator_, prompt, options_, [&](const ReplyDelta& delta) {
+    if (!json_) printer.show(delta);
+    return !interrupts.take();
+  });
+  printer.close();
+  if (json_) print_json(reply);
+  report(reply);
+  return reply;
+}
+
+void Answerer::report(const Reply& reply) const {
+  if (reply.finish == Finish::context_full) {
+    note(fmt::format("the answer is unfinished: the context of {} tokens is full",
+                     model_.context()));
+  }
+  if (json_) return;
+  if (reply.finish == Finish::length) {
+    note(fmt::format("the answer was cut at -n {}", reply.tokens.size()));
+  }
+  const std::string cached =
+      reply.cached_tokens > 0 ? fmt::format(" ({} cached)", reply.cached_tokens) : "";
+  print_aside(fmt::format("[{} prompt tokens{}{}; {} generated{}; {}]\n", reply.prompt_tokens,
+                          cached, at_rate(reply.prefill_rate()), reply.tokens.size(),
+                          at_rate(reply.decode_rate()), device_of(model_)));
+}
+
+void Answerer::print_json(const Reply& reply) const {
+  JsonObject json;
+  json.add("text", reply.answer)
+      .add("reasoning", reply.reasoning)
+      .add("ids", reply.tokens)
+      .add("finish_reason", to_string(reply.finish))
+      .add("prompt_tokens", reply.prompt_tokens)
+      .add("cached_tokens", reply.cached_tokens)
+      .add("generated_tokens", reply.tokens.size())
+      .add("seed", options_.sampling.seed)
+      .add("load_seconds", load_seconds_)
+      .add("prefill_seconds", reply.prefill_seconds)
+      .add("decode_seconds", reply.decode_seconds)
+      .add("prefill_tok_s", unless_zero(reply.prefill_rate()))
+      .add("decode_tok_s", unless_zero(reply.decode_rate()));
+  add_device(json, model_);
+  print_line(json.text());
+}
+
+}  // namespace quern::cli

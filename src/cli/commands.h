@@ -1,0 +1,113 @@
+// Each command's arguments, as parsed, and the function that carries it out. Failures are Errors.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/stopwatch.h"
+#include "engine/benchmark.h"
+#include "engine/score.h"
+#include "engine/verify.h"
+#include "text/chat.h"
+
+namespace quern::cli {
+
+/// What every command that loads a model takes.
+struct ModelArguments {
+  std::string name;
+  std::string device = "auto";
+  BackendOptions backend;
+  Workload workload;
+};
+
+/// A text given in place or in a file, where "-" is standard input.
+struct TextArguments {
+  std::optional<std::string> text;
+  std::optional<std::string> file;
+};
+
+struct RunCommand {
+  ModelArguments model;
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  std::optional<Reasoning> reasoning;
+  std::optional<int> max_tokens;
+  SamplingChoices sampling;
+  std::vector<std::string> stop_strings;
+  bool raw = false;
+  bool json = false;
+};
+
+struct ScoreCommand {
+  ModelArguments model;
+  TextArguments input;
+  std::vector<TokenId> ids;
+  std::optional<std::string> logits_file;
+  int chunk = kScoredRows;
+  bool json = false;
+};
+
+struct TokenizeCommand {
+  std::string model;
+  TextArguments input;
+  bool no_special = false;
+};
+
+struct InspectCommand {
+  ModelArguments model;
+  bool json = false;
+};
+
+struct VerifyCommand {
+  ModelArguments model;
+  VerifyOptions options;
+  bool json = false;
+};
+
+struct BenchCommand {
+  ModelArguments model;
+  BenchmarkOptions options;
+  std::vector<int> streams = {1};
+  std::vector<int> depths = {0};
+  SamplingChoices sampling;
+  bool json = false;
+  Stopwatch since_start;  // commands are made as the process starts
+};
+
+struct PullCommand {
+  std::string name;
+};
+
+struct ListCommand {
+  bool json = false;
+};
+
+struct RemoveCommand {
+  std::string name;
+};
+
+/// What --help and --version ask for.
+struct PrintCommand {
+  std::string text;
+};
+
+using Command =
+    std::variant<RunCommand, ScoreCommand, TokenizeCommand, InspectCommand, VerifyCommand,
+                 BenchCommand, PullCommand, ListCommand, RemoveCommand, PrintCommand>;
+
+Command parse_command(int argc, const char* const* argv);
+
+void execute(const RunCommand& command);
+void execute(const ScoreCommand& command);
+void execute(const TokenizeCommand& command);
+void execute(const InspectCommand& command);
+void execute(const VerifyCommand& command);
+void execute(const BenchCommand& command);
+void execute(const PullCommand& command);
+void execute(const ListCommand& command);
+void execute(const RemoveCommand& command);
+
+}  // namespace quern::cli

@@ -1,0 +1,85 @@
+#include "cli/inputs.h"
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/hub.h"
+#include "cli/console.h"
+#include "engine/devices.h"
+
+namespace quern::cli {
+namespace {
+
+std::string read_all(std::FILE* file, std::string_view name) {
+  constexpr int64_t kMostBytes = 256'000'000;  // far past any context; a pipe may never end
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  while (const size_t count = std::fread(block.data(), 1, block.size(), file)) {
+    text.append(block.data(), count);
+    if (std::ssize(text) > kMostBytes) {
+      fail(Fault::bad_input, "{} holds more than {}, which is the most that quern reads as text",
+           name, format_bytes(kMostBytes));
+    }
+  }
+  if (std::ferror(file) != 0) fail(Fault::io, "cannot read {}: {}", name, std::strerror(errno));
+  return text;
+}
+
+}  // namespace
+
+std::filesystem::path locate(const ModelArguments& arguments) {
+  return locate_model(arguments.name, Need::model, download_bar());
+}
+
+Model plan_model(Network network, const ModelArguments& arguments) {
+  if (arguments.workload.context > network.context) {
+    note(fmt::format("--context {} is beyond the {} tokens that the model was trained for",
+                     *arguments.workload.context, network.context));
+  }
+  return {std::move(network), open_backend(arguments.device, arguments.backend),
+          arguments.workload};
+}
+
+Model plan_model(const std::filesystem::path& path, const ModelArguments& arguments) {
+  return plan_model(trace_network(open_checkpoint(path)), arguments);
+}
+
+std::string device_of(const Model& model) {
+  return fmt::format("{} ({})", model.backend().name(), model.backend().description());
+}
+
+void add_device(JsonObject& json, const Model& model) {
+  json.add("device", model.backend().name())
+      .add("device_description", model.backend().description());
+}
+
+JsonObject json_of(const Footprint& footprint) {
+  return JsonObject()
+      .add("weights_bytes", footprint.weights)
+      .add("cache_bytes", footprint.cache)
+      .add("working_bytes", footprint.working)
+      .add("total_bytes", footprint.total());
+}
+
+std::string read_standard_input() {
+  return read_all(stdin, "standard input");
+}
+
+std::string read_text(const TextArguments& input, const char* otherwise) {
+  if (input.text) return *input.text;
+  if (!input.file) fail(Fault::usage, "{}", otherwise);
+  if (*input.file == "-") return read_standard_input();
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(input.file->c_str(), "rb"),
+                                                             std::fclose);
+  if (!file) fail(Fault::io, "cannot read {}: {}", *input.file, std::strerror(errno));
+  return read_all(file.get(), *input.file);
+}
+
+}  // namespace quern::cli

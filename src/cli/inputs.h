@@ -1,0 +1,31 @@
+// Finding and opening what commands are given.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "engine/model.h"
+
+namespace quern::cli {
+
+/// Downloads the model if need be.
+std::filesystem::path locate(const ModelArguments& arguments);
+
+/// Plans the model on its device, and reads no weight. The workload's `streams`, `scored_rows` and
+/// `longest` are the command's to set.
+Model plan_model(Network network, const ModelArguments& arguments);
+Model plan_model(const std::filesystem::path& path, const ModelArguments& arguments);
+
+/// "cuda (NVIDIA H100 80GB HBM3)".
+std::string device_of(const Model& model);
+/// Adds the keys that say where a model runs.
+void add_device(JsonObject& json, const Model& model);
+JsonObject json_of(const Footprint& footprint);
+
+std::string read_standard_input();
+/// Fails with `otherwise` as a usage error when there is neither text nor file.
+std::string read_text(const TextArguments& input, const char* otherwise);
+
+}  // namespace quern::cli

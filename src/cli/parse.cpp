@@ -1,0 +1,253 @@
+// The whole command line. CLI11 is slow to compile, so only this file includes it.
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <memory>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/values.h"
+
+namespace quern::cli {
+namespace {
+
+constexpr int kMostThreads = 1024;
+constexpr int kMostStreams = 1024;
+constexpr int kLongestContext = 1 << 24;
+constexpr int kLargestChunk = 8192;
+
+/// Adds a subcommand's arguments. Values reach their readers exactly as they were typed.
+class Arguments {
+ public:
+  explicit Arguments(CLI::App* app, std::string group = "OPTIONS")
+      : app_(app), group_(std::move(group)) {}
+
+  Arguments in_group(const std::string& group) const { return Arguments(app_, group); }
+
+  CLI::Option* value(const std::string& names, const std::string& kind, const std::string& help,
+                     const std::function<void(FlagValue)>& read) const {
+    const std::string flag = names.substr(0, names.find(','));
+    const auto on_value = [flag, read](const CLI::results_t& texts) {
+      read({flag, texts.back()});
+      return true;
+    };
+    return app_->add_option(names, on_value, help)
+        ->type_name(kind)
+        ->group(group_)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+        ->trigger_on_parse();
+  }
+
+  template <typename Text>
+  CLI::Option* text(const std::string& names, const std::string& kind, const std::string& help,
+                    Text& target) const {
+    return value(names, kind, help,
+                 [&target](FlagValue given) { target = std::string(given.text); });
+  }
+
+  void number(const std::string& names, const std::string& help,
+              std::optional<float>& target) const {
+    value(names, "X", help, [&target](FlagValue given) { target = given.number(); });
+  }
+
+  CLI::Option* flag(const std::string& name, const std::string& help, bool& target) const {
+    return app_->add_flag_callback(name, [&target] { target = true; }, help)->group(group_);
+  }
+
+ private:
+  CLI::App* app_;
+  std::string group_;
+};
+
+/// Follows an option with the kind of its value, and nothing else.
+class PlainFormatter final : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    return option->get_expected() == 0 ? "" : " " + option->get_type_name();
+  }
+};
+
+void add_model_name(const Arguments& args, std::string& name) {
+  args.text("MODEL", "", "A folder, a file, or a hub name: owner/name or owner/name:Q4_K_M", name)
+      ->required();
+}
+
+void add_model(const Arguments& command, ModelArguments& model) {
+  add_model_name(command, model.name);
+  const Arguments args = command.in_group("LOADING");
+  args.value("--device", "NAME", "auto (the default), cpu, cuda, vulkan or reference",
+             [&](FlagValue v) {
+               v.choice({"auto", "cpu", "cuda", "vulkan", "reference"});
+               model.device = v.text;
+             });
+  args.value("--threads", "N", "CPU threads (default: every core)",
+             [&](FlagValue v) { model.backend.threads = v.count(1, kMostThreads); });
+  args.value("--context", "N",
+             "Tokens in a sequence (default: as many as fit, up to the model's own)",
+             [&](FlagValue v) { model.workload.context = v.count(1, kLongestContext); });
+  args.value("--memory", "SIZE", "Use at most this much of the device's memory, such as 12GB",
+             [&](FlagValue v) { model.workload.memory = v.bytes(); });
+  args.value("--dtype", "TYPE", "auto (the default) rounds F32 matrices to bf16; f32 keeps them",
+             [&](FlagValue v) { model.backend.keep_f32 = v.choice({"auto", "f32"}) == 1; });
+  args.flag("--deterministic", "Run one sequence at a time and reuse no cache, for equal bits",
+            model.workload.deterministic);
+}
+
+void add_sampling(const Arguments& command, const std::string& group, SamplingChoices& choices) {
+  const Arguments args = command.in_group(group);
+  args.number("--temp,--temperature", "0 always takes the likeliest token", choices.temperature);
+  args.value("--top-k", "N", "Keep the N likeliest tokens; 0 keeps all",
+             [&](FlagValue v) { choices.top_k = v.count(0); });
+  args.number("--top-p", "Keep the likeliest tokens up to this total probability", choices.top_p);
+  args.number("--min-p", "Drop tokens less likely than this share of the best", choices.min_p);
+  args.number("--presence-penalty", "Taken from a generated token's logit, -2 to 2",
+              choices.presence_penalty);
+  args.number("--frequency-penalty", "The same, for each time that it was generated",
+              choices.frequency_penalty);
+  args.number("--repetition-penalty", "Divides the logits of all earlier tokens; 1 is none",
+              choices.repetition_penalty);
+  args.value("--seed", "N", "Makes the draws repeatable",
+             [&](FlagValue v) { choices.seed = v.seed(); });
+}
+
+void add_json(const Arguments& args, bool& json) {
+  args.flag("--json", "Print the result as JSON, one object a line", json);
+}
+
+void describe(const Arguments& args, RunCommand& run) {
+  add_model(args, run.model);
+  args.text("PROMPT", "", "Piped input is added to it. With neither, quern chats", run.prompt);
+  auto* system = args.text("--system", "TEXT", "A system message", run.system);
+  auto* reasoning =
+      args.value("--reasoning", "LEVEL", "off, low, medium or high", [&](FlagValue v) {
+        run.reasoning = static_cast<Reasoning>(v.choice({"off", "low", "medium", "high"}));
+      });
+  args.flag("--raw", "Continue the prompt as it is, with no chat template", run.raw)
+      ->excludes(system)
+      ->excludes(reasoning);
+  args.value("-n,--max-tokens", "N", "Generate at most N tokens, reasoning included",
+             [&](FlagValue v) { run.max_tokens = v.count(1); });
+  args.value("--stop", "TEXT", "End the answer before this text; may be repeated",
+             [&](FlagValue v) {
+               if (v.text.empty()) v.refuse("some text");
+               run.stop_strings.emplace_back(v.text);
+             });
+  add_json(args, run.json);
+  add_sampling(args, "SAMPLING (defaults come from the checkpoint)", run.sampling);
+}
+
+void describe(const Arguments& args, ScoreCommand& score) {
+  add_model(args, score.model);
+  auto* text = args.text("--text", "TEXT", "The text to score", score.input.text);
+  auto* file = args.text("--file", "FILE", "A file to score; - is standard input", score.input.file)
+                   ->excludes(text);
+  args.value("--ids", "1,2,3", "Token ids to score as they are",
+             [&](FlagValue v) { score.ids = v.counts(0); })
+      ->excludes(text)
+      ->excludes(file);
+  args.text("--logits", "FILE", "Write f32 logits, [tokens, vocabulary], as .npy",
+            score.logits_file);
+  args.value("--chunk", "N", "Tokens in a step (default: 256); 1 takes the decode path",
+             [&](FlagValue v) { score.chunk = v.count(1, kLargestChunk); });
+  add_json(args, score.json);
+}
+
+void describe(const Arguments& args, TokenizeCommand& tokenize) {
+  add_model_name(args, tokenize.model);
+  auto* text = args.text("TEXT", "", "The text", tokenize.input.text);
+  args.text("--file", "FILE", "A file to tokenize; - is standard input", tokenize.input.file)
+      ->excludes(text);
+  args.flag("--no-special", "Neither add nor parse special tokens", tokenize.no_special);
+}
+
+void describe(const Arguments& args, InspectCommand& inspect) {
+  add_model(args, inspect.model);
+  add_json(args, inspect.json);
+}
+
+void describe(const Arguments& args, VerifyCommand& verify) {
+  add_model(args, verify.model);
+  args.value("--prompt", "N", "Tokens in the prompt step (default: 144)",
+             [&](FlagValue v) { verify.options.prompt_tokens = v.count(1, kLargestChunk); });
+  args.value("--tolerance", "X", "The largest relative error of a row (default: 0.05)",
+             [&](FlagValue v) {
+               verify.options.tolerance = v.number();
+               if (verify.options.tolerance < 0) v.refuse("0 or more");
+             });
+  add_json(args, verify.json);
+}
+
+void describe(const Arguments& args, BenchCommand& bench) {
+  add_model(args, bench.model);
+  args.value("--prompt", "N", "Tokens to prefill (default: 512); 0 skips prefill",
+             [&](FlagValue v) { bench.options.prompt_tokens = v.count(0, kLongestContext); });
+  args.value("--gen", "N", "Steps to decode (default: 128); 0 skips decode",
+             [&](FlagValue v) { bench.options.decode_steps = v.count(0, kLongestContext); });
+  args.value("--depth", "N,...", "Tokens in each stream before it decodes (default: 0)",
+             [&](FlagValue v) { bench.depths = v.counts(0, kLongestContext); });
+  args.value("--streams", "N,...", "Streams that decode together (default: 1)",
+             [&](FlagValue v) { bench.streams = v.counts(1, kMostStreams); });
+  args.value("--runs", "N", "Runs to take the median of, after a warm-up (default: 5)",
+             [&](FlagValue v) { bench.options.runs = v.count(1); });
+  args.flag("--profile", "Also time each kernel of a prefill and a decode step",
+            bench.options.profile);
+  add_json(args, bench.json);
+  add_sampling(args, "SAMPLING (default: temperature 1, nothing else)", bench.sampling);
+}
+
+void describe(const Arguments& args, PullCommand& pull) {
+  args.text("NAME", "", "owner/name or owner/name:Q4_K_M", pull.name)->required();
+}
+
+void describe(const Arguments& args, ListCommand& list) {
+  add_json(args, list.json);
+}
+
+void describe(const Arguments& args, RemoveCommand& remove) {
+  args.text("NAME", "", "As `quern list` shows it", remove.name)->required();
+}
+
+template <typename Kind>
+void add_command(CLI::App& app, const std::string& name, const std::string& help, Command& chosen) {
+  const auto command = std::make_shared<Kind>();
+  CLI::App* subcommand = app.add_subcommand(name, help);
+  describe(Arguments(subcommand), *command);
+  subcommand->callback([command, &chosen] { chosen = *command; });
+}
+
+}  // namespace
+
+Command parse_command(int argc, const char* const* argv) {
+  Command chosen;
+  CLI::App app("Runs open models from their files as published.", "quern");
+  app.set_version_flag("--version", "quern " QUERN_VERSION);
+  app.formatter(std::make_shared<PlainFormatter>());
+  app.require_subcommand(0, 1);
+  add_command<RunCommand>(app, "run", "Answer a prompt, or chat", chosen);
+  add_command<ScoreCommand>(app, "score", "Give the perplexity and logits of a text", chosen);
+  add_command<TokenizeCommand>(app, "tokenize", "Give the token ids of a text", chosen);
+  add_command<InspectCommand>(app, "inspect", "Describe a model and the memory it takes", chosen);
+  add_command<VerifyCommand>(app, "verify", "Check a device against the reference", chosen);
+  add_command<BenchCommand>(app, "bench", "Time prefill and decode", chosen);
+  add_command<PullCommand>(app, "pull", "Download or update a model from the hub", chosen);
+  add_command<ListCommand>(app, "list", "List the downloaded models", chosen);
+  add_command<RemoveCommand>(app, "rm", "Remove a downloaded model", chosen);
+  app.footer("`quern COMMAND --help` lists a command's options.");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    return PrintCommand{app.help()};
+  } catch (const CLI::CallForVersion&) {
+    return PrintCommand{app.version() + "\n"};
+  } catch (const CLI::ParseError& error) {
+    for (const CLI::App* begun : app.get_subcommands()) {
+      fail(Fault::usage, "{}: see `quern {} --help`", error.what(), begun->get_name());
+    }
+  }
+  if (app.get_subcommands().empty()) {
+    fail(Fault::usage, "expected a command, as in `quern run MODEL PROMPT`{}: see `quern --help`",
+         argc > 1 ? fmt::format(", not '{}'", argv[1]) : "");
+  }
+  return chosen;
+}
+
+}  // namespace quern::cli

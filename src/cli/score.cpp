@@ -1,0 +1,82 @@
+#include "engine/score.h"
+
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "base/output_file.h"
+#include "base/terminal.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/inputs.h"
+#include "cli/json.h"
+#include "engine/prompter.h"
+
+namespace quern::cli {
+namespace {
+
+// Version 1.0: a magic string, a 16-bit length, and a dictionary padded so that the data is
+// aligned.
+std::string npy_header(size_t rows, int columns) {
+  constexpr size_t kHeaderBytes = 128;
+  constexpr std::string_view kMagic("\x93NUMPY\x01\x00", 8);
+  constexpr size_t kDictionaryBytes = kHeaderBytes - kMagic.size() - 2;
+  const std::string dictionary =
+      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, columns);
+  return std::string(kMagic) + static_cast<char>(kDictionaryBytes) + '\0' +
+         fmt::format("{:<{}}\n", dictionary, kDictionaryBytes - 1);
+}
+
+Score score_to_file(Model& model, const std::vector<TokenId>& tokens, const std::string& path) {
+  InterruptTrap interrupts;  // so that no draft of the file stays behind
+  const Progress bar = progress_bar();
+  OutputFile file(path);
+  file.write(npy_header(tokens.size(), model.vocabulary()));
+  const Score result = score(
+      model, tokens,
+      [&](std::span<const float> rows) {
+        file.write({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
+      },
+      [&](std::string_view what, int64_t done, int64_t total) {
+        if (interrupts.take()) fail(Fault::cancelled, "interrupted");
+        bar(what, done, total);
+      });
+  file.commit();
+  return result;
+}
+
+void report(const Score& result, const Model& model, bool json) {
+  const int tokens = result.predicted + 1;
+  if (json) {
+    JsonObject object;
+    object.add("perplexity", result.perplexity())
+        .add("log_likelihood", result.log_likelihood)
+        .add("tokens", tokens);
+    add_device(object, model);
+    print_line(object.text());
+  } else if (result.predicted > 0) {
+    print_line(fmt::format("perplexity {:.4f} over {} tokens", result.perplexity(), tokens));
+  } else {
+    note("one token has no perplexity, since the first is never predicted");
+  }
+}
+
+}  // namespace
+
+void execute(const ScoreCommand& command) {
+  std::optional<std::string> text;
+  if (command.ids.empty()) text = read_text(command.input, "score needs --text, --file or --ids");
+  const auto path = locate(command.model);
+  Network network = trace_network(open_checkpoint(path));
+  const auto tokens = text ? Prompter(path).tokenizer().encode(*text, {}) : command.ids;
+
+  ModelArguments arguments = command.model;
+  arguments.workload.scored_rows = command.chunk;
+  arguments.workload.longest = std::ssize(tokens);
+  Model model = plan_model(std::move(network), arguments);
+  const Score result = command.logits_file ? score_to_file(model, tokens, *command.logits_file)
+                                           : score(model, tokens, {}, progress_bar());
+  report(result, model, command.json);
+}
+
+}  // namespace quern::cli

@@ -1,0 +1,86 @@
+#include "engine/verify.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/inputs.h"
+#include "cli/json.h"
+
+namespace quern::cli {
+namespace {
+
+// For each kernel of each step, in the order in which they first ran.
+std::vector<OpCheck> worst_checks(const Verification& result) {
+  std::vector<OpCheck> worst;
+  for (const OpCheck& check : result.checks) {
+    const auto same = std::ranges::find_if(worst, [&](const OpCheck& other) {
+      return other.step == check.step && other.kernel == check.kernel;
+    });
+    if (same == worst.end()) {
+      worst.push_back(check);
+    } else if (check.error > same->error) {
+      *same = check;
+    }
+  }
+  return worst;
+}
+
+JsonObject json_of(const OpCheck& check) {
+  return JsonObject()
+      .add("step", check.step)
+      .add("op", check.index)
+      .add("kernel", check.kernel)
+      .add("tensor", check.tensor)
+      .add("row", check.row)
+      .add("error", check.error);
+}
+
+void print_json(const Verification& result, const Model& model, double tolerance) {
+  std::vector<JsonObject> kernels;
+  for (const OpCheck& check : worst_checks(result)) kernels.push_back(json_of(check));
+  JsonObject json;
+  json.add("passed", result.passed)
+      .add("departure", result.passed ? std::nullopt : std::optional(json_of(result.checks.back())))
+      .add("ops", result.checks.size())
+      .add("prompt_tokens", result.prompt_tokens)
+      .add("tolerance", tolerance)
+      .add("kernels", kernels);
+  add_device(json, model);
+  print_line(json.text());
+}
+
+void print_table(const Verification& result, const Model& model, double tolerance) {
+  print_line(fmt::format("{:<8}{:<36}{:<13}{}", "step", "kernel", "worst error", "at"));
+  for (const OpCheck& check : worst_checks(result)) {
+    print_line(
+        fmt::format("{:<8}{:<36}{:<13.1e}{}", check.step, check.kernel, check.error, check.tensor));
+  }
+  if (!result.passed) return;
+  print_line(fmt::format("{} agrees with the reference: {} ops are within {:.2g}", device_of(model),
+                         result.checks.size(), tolerance));
+}
+
+}  // namespace
+
+void execute(const VerifyCommand& command) {
+  VerifyOptions options = command.options;
+  options.threads = command.model.backend.threads;
+  ModelArguments arguments = command.model;
+  arguments.workload.longest = options.prompt_tokens.value_or(VerifyOptions::kPromptTokens) + 1;
+  Model model = plan_model(locate(arguments), arguments);
+
+  const Verification result = verify(model, options, progress_bar());
+  (command.json ? print_json : print_table)(result, model, options.tolerance);
+  if (result.passed) return;
+  const OpCheck& first = result.checks.back();
+  fail(Fault::device,
+       "{} departs from the reference at op {} of the {} step, {} at {}: row {} is off by {:.2g}, "
+       "where {:.2g} is allowed",
+       model.backend().name(), first.index, first.step, first.kernel, first.tensor, first.row,
+       first.error, options.tolerance);
+}
+
+}  // namespace quern::cli
