@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the C++ files that have changed, or that include a header that has.
+"""Runs clang-tidy on the C++ and CUDA files that have changed, or that include a header that has.
 
 A file has changed unless it is as it was in the base commit, or it has passed before exactly as it
 is. The base is where this branch left its upstream. A fresh clone has none, as its last push may
@@ -9,13 +9,17 @@ import argparse
 import functools
 import hashlib
 import json
+import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 FOLDERS = [Path("src"), Path("tests"), Path("bench")]
+CUDA_FOLDER = Path("src/backends/cuda")
 SETTINGS = {Path(".clang-tidy"), Path("tools/tidy.py"), *Path("environment").glob("*.txt")}
 INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
@@ -52,6 +56,20 @@ def changed_since_base() -> set[Path] | None:
     return {Path(name) for name in changed + git("ls-files", "--others", "--exclude-standard")}
 
 
+def clang_flags_for_nvcc(command: str, scratch: Path) -> list[str]:
+    """Flags with which clang parses the host side of a file that `command` compiles."""
+    nvcc, *words = shlex.split(command)
+    prefix = Path(nvcc).resolve().parents[1]
+    toolkit = next(prefix.glob("targets/*-linux"), prefix) if ".env" in prefix.parts else prefix
+    # clang includes this in every CUDA file, but it is part of cuRAND, which may not be installed.
+    (scratch / "curand_mtgp32_kernel.h").touch()
+    flags = ["-xcuda", "--cuda-host-only", f"--cuda-path={toolkit}", "--cuda-gpu-arch=sm_90a"]
+    flags += ["-nocudalib", "-Wno-unknown-cuda-version", f"-idirafter{scratch}"]
+    flags += [f"-isystem{toolkit}/include/cccl"]
+    flags += [word for word in words if word.startswith(("-D", "-I", "-std="))]
+    return flags + [f"-isystem{path}" for flag, path in pairwise(words) if flag == "-isystem"]
+
+
 class Linter:
     def __init__(self, build: Path, cache: Path) -> None:
         self.build = build
@@ -68,14 +86,24 @@ class Linter:
             digest.update(bytes(file) + b"\0" + file.read_bytes())
         return self.cache / digest.hexdigest()
 
+    def can_check(self, source: Path) -> bool:
+        return source.absolute() in self.commands or CUDA_FOLDER not in source.parents
+
+    def arguments_for(self, source: Path) -> list[str]:
+        (target,) = Path(".env").absolute().glob("*-conda-linux-gnu")
+        sysroot = target / "sysroot"
+        if source.suffix == ".cpp":
+            # Relative, because clang-tidy splits an --extra-arg at spaces.
+            sysroot_flag = f"--sysroot={os.path.relpath(sysroot, self.build)}"
+            return [str(source), f"-p={self.build}", f"--extra-arg={sysroot_flag}"]
+        gcc = [f"--target={target.name}", f"--gcc-toolchain={target.parent}"]
+        cuda = clang_flags_for_nvcc(self.commands[source.absolute()], self.cache)
+        return [str(source), "--", f"--sysroot={sysroot}", *gcc, *cuda]
+
     def check(self, source: Path) -> bool:
         record = self.record_of(source)
-        (sysroot,) = Path(".env").absolute().glob("*-conda-linux-gnu/sysroot")
-        result = subprocess.run(
-            ["clang-tidy", "--quiet", "-p", self.build, f"--extra-arg=--sysroot={sysroot}", source],
-            capture_output=True,
-            text=True,
-        )
+        command = ["clang-tidy", "--quiet", *self.arguments_for(source)]
+        result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
             print(f"{source}: FAILED\n{result.stdout}{result.stderr}", flush=True)
             return False
@@ -93,13 +121,16 @@ def main() -> int:
     options = parser.parse_args()
 
     linter = Linter(options.build, options.cache)
-    sources = sorted(source for folder in FOLDERS for source in folder.rglob("*.cpp"))
-    chosen = sources
+    files = (file for folder in FOLDERS for file in folder.rglob("*"))
+    sources = sorted(file for file in files if file.suffix in {".cpp", ".cu"})
+    chosen = [source for source in sources if linter.can_check(source)]
+    if len(chosen) < len(sources):
+        print(f"clang-tidy: skipping {CUDA_FOLDER}, which this build does not compile")
     if not options.all:
         changed = changed_since_base()
         chosen = [
             source
-            for source in sources
+            for source in chosen
             if (changed is None or changed & inputs_of(source))
             and not linter.record_of(source).exists()
         ]
