@@ -9,7 +9,6 @@ import argparse
 import functools
 import hashlib
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -90,15 +89,10 @@ class Linter:
         return source.absolute() in self.commands or CUDA_FOLDER not in source.parents
 
     def arguments_for(self, source: Path) -> list[str]:
-        (target,) = Path(".env").absolute().glob("*-conda-linux-gnu")
-        sysroot = target / "sysroot"
         if source.suffix == ".cpp":
-            # Relative, because clang-tidy splits an --extra-arg at spaces.
-            sysroot_flag = f"--sysroot={os.path.relpath(sysroot, self.build)}"
-            return [str(source), f"-p={self.build}", f"--extra-arg={sysroot_flag}"]
-        gcc = [f"--target={target.name}", f"--gcc-toolchain={target.parent}"]
-        cuda = clang_flags_for_nvcc(self.commands[source.absolute()], self.cache)
-        return [str(source), "--", f"--sysroot={sysroot}", *gcc, *cuda]
+            return [str(source), f"-p={self.build}"]
+        flags = clang_flags_for_nvcc(self.commands[source.absolute()], self.cache)
+        return [str(source), "--", *flags]
 
     def check(self, source: Path) -> bool:
         record = self.record_of(source)

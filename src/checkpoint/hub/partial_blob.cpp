@@ -40,7 +40,7 @@ void PartialBlob::write(int64_t offset, std::string_view bytes) {
          file_.path, offset, offset + std::ssize(bytes), size_, file_.size);
   }
   bytes.remove_prefix(std::min(size_ - offset, std::ssize(bytes)));
-  out_.write(bytes.data(), std::ssize(bytes));
+  out_ << bytes;
   check_written();
   absorb(bytes);
 }
