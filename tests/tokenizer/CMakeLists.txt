@@ -1,2 +1,7 @@
+add_library(tokenizer_fixtures STATIC fixtures.cpp)
+target_link_libraries(tokenizer_fixtures PUBLIC quern_test_support quern_tokenizer quern_checkpoint)
+
+quern_test(tokenizer tokenizer_test.cpp USES tokenizer_fixtures)
+
 add_executable(tokenizer_driver EXCLUDE_FROM_ALL driver.cpp)
-target_link_libraries(tokenizer_driver PRIVATE quern_tokenizer)
+target_link_libraries(tokenizer_driver PRIVATE tokenizer_fixtures)

@@ -74,18 +74,18 @@ const AddedToken* AddedTokens::next_token(const MarkedText& text, size_t& at) co
       ++at;
       continue;
     }
-    size_t end = at + token->spelling.size();
-    if (token->special && !text.trusted(at, end)) {
+    if (token->special && !text.trusted(at, at + token->spelling.size())) {
       // The spelling is plain text, but it must not hide a trusted token that it overlaps.
-      end = end_of_run(text, at, end);
-      token = text.trusted(at, end) ? longest_prefix(view.substr(at, end - at)) : nullptr;
-      if (token != nullptr) {
-        end = at + token->spelling.size();
-      } else if (text.trusted(at, end)) {
-        end = at + 1;
+      const size_t run_end = end_of_run(text, at, at + token->spelling.size());
+      const bool trusted = text.trusted(at, run_end);
+      token = trusted ? longest_prefix(view.substr(at, run_end - at)) : nullptr;
+      if (token == nullptr) {
+        at = trusted ? at + 1 : run_end;
+        continue;
       }
     }
-    if (token != nullptr && (!token->single_word || stands_alone(view, at, end))) return token;
+    const size_t end = at + token->spelling.size();
+    if (!token->single_word || stands_alone(view, at, end)) return token;
     at = end;
   }
   return nullptr;

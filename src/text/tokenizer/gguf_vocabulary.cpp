@@ -61,9 +61,9 @@ Family family_named(std::string_view name) {
   if (name == "tekken")
     return {.splits = {split_as_o200k("", "")}, .whole_words = true, .adds_bos = true};
   if (name == "default" || name.empty()) {
-    return {.splits = {split(Regex(R"([\p{P}$+<=>^~|]+)", Regex::Syntax::oniguruma)),
-                       split_as_gpt2(), split_digits(false),
-                       split(Regex("[0-9]{3}", Regex::Syntax::oniguruma))}};
+    const auto at = [](const char* pattern) { return split({pattern, Regex::Syntax::oniguruma}); };
+    return {
+        .splits = {at(R"([\p{P}$+<=>^~|]+)"), split_as_gpt2(), at(R"(\p{N}+)"), at("[0-9]{3}")}};
   }
   fail(Fault::unsupported,
        "tokenizer.ggml.pre is {}; supported are default, gpt-2, gpt-4o, llama-bpe, qwen2, smollm "
@@ -115,16 +115,11 @@ void add_ends(const GgufVocabulary& vocabulary, bool adds_bos, Pipeline& pipelin
 
 Pipeline read_byte_level(const GgufVocabulary& vocabulary) {
   Family family = family_named(vocabulary.pre);
-  Pipeline pipeline{.spelling = {.byte_level = true},
-                    .adds_leading_space = vocabulary.add_space_prefix.value_or(false)};
+  Pipeline pipeline{.spelling = {.byte_level = true}};
   TokenTable tokens = read_tokens(vocabulary, pipeline);
   pipeline.raw_tokens = pipeline.added_tokens;
   if (family.nfc) pipeline.normalizers = {nfc()};
   pipeline.pre_tokenizers = std::move(family.splits);
-  if (pipeline.adds_leading_space) {
-    pipeline.pre_tokenizers.insert(pipeline.pre_tokenizers.begin(),
-                                   mark_spaces(" ", Prefix::always));
-  }
   pipeline.pre_tokenizers.push_back(spell_bytes());
 
   MergeList merges;

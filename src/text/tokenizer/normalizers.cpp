@@ -71,9 +71,24 @@ std::string composed(std::string_view text) {
   return result;
 }
 
+/// Hugging Face's library normalizes by Unicode 9, so it leaves later marks and compositions alone.
+/// These ranges hold all of those up to Unicode 17, and none that Unicode 9 had.
+bool is_after_unicode9(char32_t code) {
+  using Range = std::pair<char32_t, char32_t>;
+  static constexpr std::array<Range, 20> kRanges{{
+      {0x7FD, 0x7FD},     {0x897, 0x8D3},     {0x9FE, 0x9FE},     {0xC3C, 0xC3C},
+      {0xD3B, 0xD3C},     {0xEBA, 0xEBA},     {0x1715, 0x1715},   {0x1ABF, 0x1AEB},
+      {0x1DF6, 0x1DFA},   {0xA82C, 0xA82C},   {0x105C9, 0x105E4}, {0x10D24, 0x10F85},
+      {0x11070, 0x11070}, {0x1133B, 0x1133B}, {0x11382, 0x113D0}, {0x1145E, 0x1145E},
+      {0x11839, 0x11A99}, {0x11D42, 0x1612F}, {0x16D63, 0x16FF1}, {0x1E08F, 0x1E6F5},
+  }};
+  const auto* range = std::ranges::lower_bound(kRanges, code, {}, &Range::second);
+  return range != kRanges.end() && range->first <= code;
+}
+
 /// Characters below the first combining mark are in form C and never join the one before them.
 bool may_change(char32_t code) {
-  return code >= 0x300;
+  return code >= 0x300 && !is_after_unicode9(code);
 }
 
 MarkedText to_nfc(const MarkedText& source) {
@@ -86,6 +101,7 @@ MarkedText to_nfc(const MarkedText& source) {
       end += character_at(text, end).size;
     }
     if (end == begin + first.size && !may_change(first.code)) continue;
+    if (is_after_unicode9(first.code)) begin += first.size;
     const std::string_view before = text.substr(begin, end - begin);
     const std::string after = composed(before);
     // What stays the same keeps its own marks.

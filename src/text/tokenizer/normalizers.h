@@ -15,7 +15,7 @@ using Normalizer = std::function<MarkedText(const MarkedText&)>;
 /// Leaves an empty text empty.
 Normalizer prepend(std::string prefix);
 Normalizer replace(Regex pattern, std::string replacement);
-/// Unicode's normalization form C.
+/// Normalization form C, as Unicode 9 defines it.
 Normalizer nfc();
 
 MarkedText normalize(MarkedText text, std::span<const Normalizer> normalizers);

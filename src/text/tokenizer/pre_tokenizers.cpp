@@ -61,7 +61,10 @@ PreTokenizer split(Regex pattern, Delimiters delimiters, bool invert) {
 }
 
 PreTokenizer split_digits(bool individually) {
-  return split(Regex(individually ? R"(\p{N})" : R"(\p{N}+)", Regex::Syntax::rust));
+  // The listed numerals are Unicode 17's, which Hugging Face's Digits knows and its patterns do
+  // not.
+  const std::string digit = R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])";
+  return split(Regex(individually ? digit : digit + "+", Regex::Syntax::rust));
 }
 
 PreTokenizer split_as_gpt2() {

@@ -168,14 +168,8 @@ void read_pre_tokenizer(const Field& step, Pipeline& pipeline) {
         read_pattern(step["pattern"]), read_behavior(step["behavior"]), step["invert"].flag()));
   } else if (type == "Digits") {
     pipeline.pre_tokenizers.push_back(split_digits(step["individual_digits"].flag()));
-  } else if (type == "Punctuation") {
-    // Every visible ASCII character counts that is not a letter or a digit.
-    const Regex punctuation(R"([\p{P}$+<=>^`|~])", Regex::Syntax::rust);
-    const Field behavior = step["behavior"];
-    pipeline.pre_tokenizers.push_back(
-        split(punctuation, behavior ? read_behavior(behavior) : Delimiters::isolated));
   } else {
-    step["type"].refuse("ByteLevel, Digits, Metaspace, Punctuation, Split and Sequence");
+    step["type"].refuse("ByteLevel, Digits, Metaspace, Split and Sequence");
   }
 }
 

@@ -1,0 +1,28 @@
+// What tests/oracle/make_tokenizer_fixtures.py records.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer.h"
+
+namespace quern::testing {
+
+/// A tokenizer.json, a GGUF file, or the oracle's .ranks file.
+VocabularySource vocabulary_at(const std::filesystem::path& path);
+
+struct TokenizerCase {
+  std::string text;
+  std::vector<TokenId> ids;
+  std::vector<TokenId> plain_ids;  // with special tokens not parsed
+};
+
+std::vector<std::string> style_names();
+std::vector<TokenizerCase> cases_of(std::string_view style);
+/// `patch` is a JSON merge patch for a style that is a tokenizer.json.
+std::unique_ptr<Tokenizer> load_style(std::string_view style, std::string_view patch = "{}");
+
+}  // namespace quern::testing
