@@ -19,15 +19,6 @@ void on_interrupt(int) {
   std::raise(SIGINT);
 }
 
-// Unlike std::signal, this does not restart the call that the signal interrupts.
-auto set_interrupt_handler(void (*handler)(int)) {
-  struct sigaction action = {};
-  struct sigaction previous = {};
-  action.sa_handler = handler;
-  ::sigaction(SIGINT, &action, &previous);
-  return previous.sa_handler;
-}
-
 }  // namespace
 
 bool is_terminal(StandardStream stream) {
@@ -52,11 +43,12 @@ void survive_closed_pipes() {
 
 InterruptTrap::InterruptTrap() {
   interrupted = false;
-  previous_ = set_interrupt_handler(on_interrupt);
+  previous_ = std::signal(SIGINT, on_interrupt);
+  if (previous_ == SIG_IGN) std::signal(SIGINT, SIG_IGN);  // a job in the background
 }
 
 InterruptTrap::~InterruptTrap() {
-  set_interrupt_handler(previous_);
+  std::signal(SIGINT, previous_);
 }
 
 bool InterruptTrap::take() {

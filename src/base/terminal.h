@@ -19,8 +19,8 @@ bool input_arrives(std::chrono::milliseconds patience);
 /// Makes a write to a closed pipe fail with EPIPE, so that destructors still run.
 void survive_closed_pipes();
 
-/// While one exists, Ctrl-C sets a flag and makes a blocked read fail. A second Ctrl-C before the
-/// flag is taken ends the process as usual.
+/// While one exists, Ctrl-C only sets a flag. A second Ctrl-C before the flag is taken ends the
+/// process as usual.
 class InterruptTrap {
  public:
   InterruptTrap();

@@ -97,7 +97,6 @@ void print(std::string_view text) {
     return;
   }
   if (errno == EPIPE) throw OutputClosed();
-  if (errno == EINTR) fail(Fault::cancelled, "interrupted");
   fail(Fault::io, "cannot write to standard output: {}", std::strerror(errno));
 }
 

@@ -84,6 +84,7 @@ void chat(Network network, Prompter& prompter, const RunCommand& command,
                           device_of(model), model.context()));
   print_aside("Ctrl-C stops an answer, Ctrl-D leaves, /clear starts over, \\ continues a line.\n");
   Conversation conversation = opening_of(command);
+  const InterruptTrap between_turns;
   LineEditor editor;
   for (auto message = editor.read(); message && message != "/exit"; message = editor.read()) {
     if (message == "/clear") {

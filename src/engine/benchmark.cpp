@@ -54,7 +54,7 @@ int BenchmarkOptions::most_streams() const {
 }
 
 int64_t BenchmarkOptions::longest_sequence() const {
-  int64_t longest = int64_t{prompt_tokens} + 1;
+  int64_t longest = prompt_tokens;
   // After the depth come one token to start from and one that starts the clock.
   for (const DecodeLoad& load : loads) {
     longest = std::max(longest, int64_t{load.depth} + 2 + decode_steps);

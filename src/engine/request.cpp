@@ -31,12 +31,6 @@ void check_tokens(std::span<const TokenId> tokens, int context, int vocabulary) 
 
 void check_request(const Request& request, int context, int vocabulary) {
   check_tokens(request.prompt, context, vocabulary);
-  if (std::ssize(request.prompt) == context) {
-    fail(Fault::context_overflow,
-         "the input's {0} tokens fill the context of {0} and leave no room for an answer: shorten "
-         "it or raise --context",
-         context);
-  }
   if (request.max_tokens && *request.max_tokens < 1) {
     fail(Fault::usage, "the token limit is {}: expected 1 or more", *request.max_tokens);
   }

@@ -37,7 +37,7 @@ struct Event {
 /// Fails on an empty sequence, one longer than `context`, or an id outside the vocabulary.
 void check_tokens(std::span<const TokenId> tokens, int context, int vocabulary);
 
-/// As `check_tokens`, and the prompt must leave room for an answer.
+/// Checks the prompt and the token limit.
 void check_request(const Request& request, int context, int vocabulary);
 
 /// Reports that the logits after `tokens` tokens hold a NaN or an infinity.

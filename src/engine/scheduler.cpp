@@ -111,8 +111,10 @@ void Scheduler::start(int stream, RequestId id, Request request, int reused) {
   state.request = id;
   state.prompt_tokens = static_cast<int>(request.prompt.size());
   state.cached_tokens = reused;
-  const bool limited = request.max_tokens && *request.max_tokens <= context_ - state.prompt_tokens;
-  state.end = limited ? state.prompt_tokens + *request.max_tokens : context_;
+  // A prompt that fills the context still gives one token, which needs no place in the cache.
+  const int room = std::max(context_ - state.prompt_tokens, 1);
+  const bool limited = request.max_tokens && *request.max_tokens <= room;
+  state.end = state.prompt_tokens + (limited ? *request.max_tokens : room);
   state.finish_at_end = limited ? Finish::length : Finish::context_full;
   state.stop_tokens = std::move(request.stop_tokens);
   state.sampler.start(request.sampling, request.prompt, vocabulary_, state.end);

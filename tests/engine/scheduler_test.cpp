@@ -200,7 +200,7 @@ Outcome expected_outcome(const Model& model, const Request& request) {
   while (!outcome.finish) {
     tokens.push_back(next_token(model, request, tokens));
     outcome.tokens.push_back(tokens.back());
-    if (std::ssize(tokens) == model.context()) outcome.finish = Finish::context_full;
+    if (std::ssize(tokens) >= model.context()) outcome.finish = Finish::context_full;
     if (std::ssize(outcome.tokens) == request.max_tokens) outcome.finish = Finish::length;
     if (std::ranges::count(request.stop_tokens, tokens.back()) > 0) outcome.finish = Finish::stop;
   }
@@ -244,7 +244,7 @@ class RandomLoad : public ::testing::TestWithParam<int> {
          --added) {
       request.prompt.push_back(between(0, kVocabulary - 1));
     }
-    request.prompt.resize(std::min<size_t>(request.prompt.size(), context - 1));
+    request.prompt.resize(std::min<size_t>(request.prompt.size(), context));
     if (!one_in(8)) request.max_tokens = between(1, one_in(3) ? 150 : 4);
     if (one_in(2)) request.stop_tokens = {between(0, kVocabulary - 1), between(0, kVocabulary - 1)};
     request.sampling.seed = random_();
@@ -422,7 +422,6 @@ TEST(Scheduler, RefusesWhatItCannotRun) {
     return error_of([&] { generator.add(request); });
   };
   EXPECT_THAT(error_for(request_of(21, 1)), HasSubstr("has 21 tokens but the context holds 20"));
-  EXPECT_THAT(error_for(request_of(20, 1)), HasSubstr("no room"));
   EXPECT_THAT(error_for(request_of(0, 1)), HasSubstr("no tokens"));
   EXPECT_THAT(error_for(request_of(5, 0)), HasSubstr("expected 1 or more"));
   EXPECT_THAT(error_for({.prompt = {-1}}), HasSubstr("id -1 is outside"));
