@@ -6,6 +6,9 @@ quern_library(base
   output_file.cpp
   system.cpp
   terminal.cpp
+  page_buffer.cpp
+  system.cpp
+  thread_pool.cpp
   threads.cpp
   weight.cpp
   writable_mapping.cpp

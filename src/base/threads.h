@@ -1,11 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
+#include <optional>
 
 namespace quern {
 
-/// The cores that this process may use.
+/// The tightest limit, in cores, on this process's control groups and those above them. /proc and
+/// /sys lie under `root`.
+std::optional<int> core_quota(const std::filesystem::path& root = "/");
+
+/// The cores that this process may use, by its affinity and its quota.
 int default_thread_count();
 
 /// Calls `work(index, thread)` for each index below `count` on threads started for the purpose, and

@@ -1,0 +1,25 @@
+#include "base/page_buffer.h"
+
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace quern {
+
+PageBuffer::PageBuffer(int64_t bytes) {
+  if (bytes == 0) return;
+  const auto size = static_cast<size_t>(bytes);
+  void* pages = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) {
+    fail(Fault::out_of_memory, "cannot allocate {} of host memory", format_bytes(bytes));
+  }
+  ::madvise(pages, size, MADV_HUGEPAGE);
+  pages_ = {pages, Unmap{size}};
+}
+
+void PageBuffer::Unmap::operator()(void* pages) const {
+  ::munmap(pages, bytes);
+}
+
+}  // namespace quern
