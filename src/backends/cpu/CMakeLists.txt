@@ -1,0 +1,19 @@
+find_package(hwy 1.3 REQUIRED)
+
+quern_library(cpu
+  attention.cpp
+  backend.cpp
+  executor.cpp
+  experts.cpp
+  kernels.cpp
+  projector.cpp
+  repack.cpp
+  weights.cpp
+  USES quern_graph)
+target_link_libraries(quern_cpu PRIVATE hwy::hwy)
+
+# Repacking is byte shuffling, which compilers vectorize only at this level.
+set_property(SOURCE repack.cpp PROPERTY COMPILE_OPTIONS -O3)
+if(QUERN_NATIVE)
+  set_property(SOURCE kernels.cpp PROPERTY COMPILE_OPTIONS -march=native -DHWY_COMPILE_ONLY_STATIC)
+endif()

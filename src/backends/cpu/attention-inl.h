@@ -1,0 +1,159 @@
+// Attention a page at a time, with a running softmax.
+#if defined(QUERN_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QUERN_CPU_ATTENTION_INL_H
+#undef QUERN_CPU_ATTENTION_INL_H
+#else
+#define QUERN_CPU_ATTENTION_INL_H
+#endif
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "backends/cpu/float-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quern::cpu::HWY_NAMESPACE {
+
+/// A tile of a job's queries.
+class QueryTile {
+ public:
+  QueryTile(const AttentionJob& job, int first)
+      : job_(job),
+        first_(job.first_query + first),
+        count_(std::min(kFloatTile, job.query_count - first)),
+        operand_(reinterpret_cast<Element*>(job.operand + first * round_up(job.head.size, kRun))),
+        partials_(job.partials + first * job.head.partial_floats()) {}
+
+  /// The calls to `Prefetcher::step` that a whole page makes.
+  static int steps(const HeadLayout& head) {
+    return kPageSize / kPanelRows * Product::steps(head.size) +
+           head.padded_size() / kPanelRows * Product::steps(kPageSize);
+  }
+
+  void begin() const {
+    const int size = job_.head.size;
+    std::fill_n(partials_, count_ * job_.head.partial_floats(), 0.0F);
+    for (int i = 0; i < count_; ++i) {
+      const int query = first_ + i;
+      const float* values =
+          job_.queries + query / job_.group * job_.query_stride + query % job_.group * size;
+      write_row(ScaledRow(values, size, job_.scale), count_, i, operand_);
+      partial(i)[job_.head.largest_index()] = std::numeric_limits<float>::lowest();
+    }
+  }
+
+  /// Takes in the page whose first slot is at position `origin`.
+  void add_page(const uint16_t* page, int origin, Prefetcher& prefetcher) const {
+    const Slots slots = {visible(first_ / job_.group, origin).first,
+                         visible((first_ + count_ - 1) / job_.group, origin).end};
+    if (slots.first >= slots.end) return;
+    const HeadLayout& head = job_.head;
+
+    HWY_ALIGN float scores[kFloatTile * kPageSize];
+    for (int panel = slots.first / kPanelRows; panel * kPanelRows < slots.end; ++panel) {
+      multiply(page + panel * head.key_panel_elements(), operand_, head.size,
+               {scores + panel * kPanelRows, kPageSize, false}, prefetcher);
+    }
+    HWY_ALIGN Element weights[kFloatTile * kPageSize];
+    for (int i = 0, token = first_ / job_.group, member = first_ % job_.group; i < count_; ++i) {
+      weigh(i, scores + i * kPageSize, visible(token, origin), weights);
+      if (++member < job_.group) continue;
+      member = 0;
+      ++token;
+    }
+    // Slots past the last one in sight may be stale, and even a weight of zero would spread a NaN.
+    for (int row = 0; row < head.size; row += kPanelRows) {
+      multiply(page + head.key_elements() + row * kPageSize, weights, slots.end,
+               {partials_ + row, head.partial_floats(), true}, prefetcher);
+    }
+  }
+
+  void end() const {
+    for (int i = 0; i < count_; ++i) {
+      float* total = partial(i) + job_.head.total_index();
+      *total = hn::ReduceSum(kF32, hn::LoadU(kF32, total));
+    }
+  }
+
+ private:
+  using Product = FloatProduct<Type::bf16>;
+  using Element = Activation<Type::bf16>;
+  static constexpr int kVectorsInPage = kPageSize / kLanes;
+
+  struct Slots {
+    int first;
+    int end;
+  };
+
+  float* partial(int query) const { return partials_ + query * job_.head.partial_floats(); }
+
+  // The slots of a page that one of the span's tokens sees.
+  Slots visible(int token, int origin) const {
+    const int position = job_.position + token;
+    const int first = std::max(position - job_.window.behind, job_.first_key);
+    const int end = std::min(position + job_.window.ahead + 1, job_.end_key);
+    return {std::clamp(first - origin, 0, kPageSize), std::clamp(end - origin, 0, kPageSize)};
+  }
+
+  void multiply(const uint16_t* panel, const Element* tile, int columns, Sums sums,
+                Prefetcher& prefetcher) const {
+    run_tile<Product, kFloatTile>(count_, reinterpret_cast<const uint8_t*>(panel), tile, columns,
+                                  sums, prefetcher);
+  }
+
+  // Turns one query's scores into weights relative to the largest score so far.
+  HWY_INLINE void weigh(int query, float* scores, Slots slots, Element* weights) const {
+    constexpr float kHidden = -std::numeric_limits<float>::infinity();
+    std::fill(scores, scores + slots.first, kHidden);
+    std::fill(scores + slots.end, scores + kPageSize, kHidden);
+    float* sums = partial(query);
+    float& largest = sums[job_.head.largest_index()];
+    Floats peak = hn::Load(kF32, scores);
+    HWY_UNROLL(4)
+    for (int i = 1; i < kVectorsInPage; ++i)
+      peak = hn::Max(peak, hn::Load(kF32, scores + i * kLanes));
+    if (!hn::AllFalse(kF32, peak > splat(largest))) {
+      const float previous = std::exchange(largest, hn::ReduceMax(kF32, peak));
+      const Floats decay = power_of_two(splat(previous - largest));
+      for (int i = 0; i < job_.head.largest_index(); i += kLanes) {
+        hn::StoreU(hn::LoadU(kF32, sums + i) * decay, kF32, sums + i);
+      }
+    }
+    const Floats reference = splat(largest);
+    Floats total = hn::LoadU(kF32, sums + job_.head.total_index());
+    HWY_UNROLL(4)
+    for (int slot = 0; slot < kPageSize; slot += kLanes) {
+      const Floats weight = power_of_two(hn::Load(kF32, scores + slot) - reference);
+      store_activations(weight, weights + tile_index(count_, query, slot));
+      total = total + weight;
+    }
+    hn::StoreU(total, kF32, sums + job_.head.total_index());
+  }
+
+  const AttentionJob& job_;
+  int first_;
+  int count_;
+  Element* operand_;
+  float* partials_;
+};
+
+inline void attend(const AttentionJob& job) {
+  for (int first = 0; first < job.query_count; first += kFloatTile) QueryTile(job, first).begin();
+  const int steps = ceil_div(job.query_count, kFloatTile) * QueryTile::steps(job.head);
+  const int32_t* page = job.pages;
+  for (int origin = job.first_key / kPageSize * kPageSize; origin < job.end_key;
+       origin += kPageSize, ++page) {
+    const int32_t next = origin + kPageSize < job.end_key ? page[1] : page[0];
+    Prefetcher prefetcher(job.cache + next * job.page_stride, 2 * job.head.elements(), steps);
+    for (int first = 0; first < job.query_count; first += kFloatTile) {
+      QueryTile(job, first).add_page(job.cache + *page * job.page_stride, origin, prefetcher);
+    }
+  }
+  for (int first = 0; first < job.query_count; first += kFloatTile) QueryTile(job, first).end();
+}
+
+}  // namespace quern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

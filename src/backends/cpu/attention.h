@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backends/cpu/weights.h"
+#include "base/thread_pool.h"
+
+namespace quern::cpu {
+
+/// Keeps the caches, and shares Attention ops out among threads.
+class Attender {
+ public:
+  struct Values {
+    const float* query = nullptr;
+    const float* key = nullptr;
+    const float* value = nullptr;
+    float* output = nullptr;
+  };
+
+  Attender(const Setup& setup, const Weights& weights, ThreadPool& pool);
+  static int64_t cache_bytes(const Setup& setup);
+  static int64_t scratch_bytes(const Setup& setup);
+
+  void run(const op::Attention& op, const Batch& batch, const Values& values);
+
+ private:
+  struct Call;
+
+  /// A block of one span's queries for one cached head, against all its keys or one share of them.
+  struct Task {
+    int span = 0;
+    int kv_head = 0;
+    int first_query = 0;
+    int query_count = 0;
+    int first_key = 0;
+    int end_key = 0;
+    int shares = 1;
+    float* partials = nullptr;  // where a share waits for the others
+  };
+
+  void store(const Call& call, int row) const;
+  void plan_tasks(const Call& call);
+  void plan_block(const Call& call, Task block, float*& free_partials);
+  void attend(const Call& call, const Task& task, int thread) const;
+  void finish(const Call& call, const Task& task, const float* partials) const;
+
+  const Setup& setup_;
+  const Weights& weights_;
+  ThreadPool& pool_;
+  std::vector<PageBuffer> caches_;  // each [page][head], as HeadLayout describes
+  int64_t thread_floats_;
+  PageBuffer scratch_;  // each thread's own, then the partials of shares
+  std::vector<Task> tasks_;
+  std::vector<int> shared_;  // the first task of each block that has several shares
+};
+
+}  // namespace quern::cpu

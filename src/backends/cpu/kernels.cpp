@@ -1,0 +1,139 @@
+// Highway includes this file once for each instruction set.
+#include "backends/cpu/kernels.h"
+
+// What is left: SSE2, AVX2, AVX-512 with VNNI and with bf16; NEON without and with dot products.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_ALL_SVE)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/attention-inl.h"
+#include "backends/cpu/float-inl.h"
+#include "backends/cpu/integer-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quern::cpu::HWY_NAMESPACE {
+namespace {
+
+struct Format {
+  void (*prepare)(const ScaledRow& row, int tokens, int token, uint8_t* tile);
+  void (*multiply)(const PanelProduct& product, int tokens, float* sums);
+};
+
+template <class Implementation>
+constexpr Format kFormat = {Implementation::prepare, Implementation::multiply};
+
+template <class Packed, int kGroup, bool kHasOffset>
+constexpr Format kInteger = kFormat<IntegerFormat<Packed, kGroup, kHasOffset>>;
+
+template <int kBits>
+Format linear_format(const Scheme& scheme) {
+  // Only Q2_K, Q3_K and Q6_K have groups of half a run, and at their widths the rest have offsets.
+  if constexpr (kBits == 2 || kBits == 3 || kBits == 6) {
+    if (scheme.group < kRun) return kInteger<Codes<kBits>, kRun / 2, kBits == 2>;
+  } else {
+    if (!scheme.has_offset) return kInteger<Codes<kBits>, kRun, false>;
+  }
+  return kInteger<Codes<kBits>, kRun, true>;
+}
+
+Format format_of(const Layout& layout) {
+  if (!layout.scheme) {
+    if (layout.float_type == Type::bf16) return kFormat<FloatFormat<Type::bf16>>;
+    if (layout.float_type == Type::f16) return kFormat<FloatFormat<Type::f16>>;
+    return kFormat<FloatFormat<Type::f32>>;
+  }
+  const Scheme& scheme = *layout.scheme;
+  if (scheme.codebook == Codebook::fp4) return kInteger<Codes<4, Codebook::fp4>, kRun, false>;
+  if (scheme.codebook == Codebook::nonlinear)
+    return kInteger<Codes<4, Codebook::nonlinear>, kRun, false>;
+  switch (scheme.bits) {
+    case 2: return linear_format<2>(scheme);
+    case 3: return linear_format<3>(scheme);
+    case 4: return linear_format<4>(scheme);
+    case 5: return linear_format<5>(scheme);
+    case 6: return linear_format<6>(scheme);
+    default: return linear_format<8>(scheme);
+  }
+}
+
+void prepare(const Layout& layout, std::span<const float* const> rows, Normalization norm,
+             uint8_t* tile) {
+  const Format format = format_of(layout);
+  const auto tokens = static_cast<int>(rows.size());
+  for (int token = 0; token < tokens; ++token) {
+    format.prepare(ScaledRow(rows[token], layout.columns, norm), tokens, token, tile);
+  }
+}
+
+HWY_INLINE Floats result_of(const PanelProduct& product, const float* sums, int row, int rows) {
+  const Floats bias =
+      product.bias == nullptr ? hn::Zero(kF32) : load(product.bias + row, rows - row);
+  return hn::MulAdd(hn::Load(kF32, sums + row), splat(product.multiplier), bias);
+}
+
+void project(const PanelJob& job) {
+  HWY_ALIGN float sums[kBlockTokens][kPanelRows];
+  HWY_ALIGN float up_sums[kBlockTokens][kPanelRows];
+  const bool gated = job.up.panel != nullptr;
+  format_of(*job.product.layout).multiply(job.product, job.tokens, sums[0]);
+  if (gated) format_of(*job.up.layout).multiply(job.up, job.tokens, up_sums[0]);
+  for (int token = 0; token < job.tokens; ++token) {
+    for (int row = 0; row < job.rows; row += kLanes) {
+      const int64_t at = token * job.stride + row;
+      Floats result = result_of(job.product, sums[token], row, job.rows);
+      if (gated)
+        result = swiglu(job.activation, result, result_of(job.up, up_sums[token], row, job.rows));
+      if (job.residual != nullptr) result = result + load(job.residual + at, job.rows - row);
+      store(result, job.output + at, job.rows - row);
+    }
+  }
+}
+
+constexpr std::string_view instruction_set_name() {
+  switch (HWY_TARGET) {
+    case HWY_AVX3_ZEN4: return "AVX512_BF16";
+    case HWY_AVX3_DL: return "AVX512_VNNI";
+    case HWY_AVX2: return "AVX2";
+    case HWY_NEON_BF16: return "NEON_DOT";
+    default: return HWY_ARCH_ARM ? "NEON" : "SSE2";
+  }
+}
+
+static_assert(kLargestTile % kIntegerTile == 0 && kLargestTile % kFloatTile == 0);
+constexpr Kernels kKernels = {instruction_set_name(),
+                              kLanes,
+                              kIntegerTile,
+                              kFloatTile,
+                              prepare,
+                              project,
+                              attend,
+                              normalize,
+                              rotate,
+                              activate,
+                              add_scaled};
+
+}  // namespace
+}  // namespace quern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+#include <map>
+
+namespace quern::cpu {
+
+std::vector<const Kernels*> available_kernels() {
+  std::map<int64_t, const Kernels*> compiled;  // a lower bit is a better target
+#define QUERN_LIST_KERNELS(target, space) compiled[target] = &space::kKernels;
+  HWY_VISIT_TARGETS(QUERN_LIST_KERNELS)
+#undef QUERN_LIST_KERNELS
+  std::vector<const Kernels*> available;
+  for (const auto& [target, kernels] : compiled) {
+    if ((hwy::SupportedTargets() & target) != 0) available.push_back(kernels);
+  }
+  return available;
+}
+
+}  // namespace quern::cpu
+#endif

@@ -1,0 +1,131 @@
+// The inner loops, compiled once for each instruction set. None of them knows of threads or graphs.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backends/cpu/layout.h"
+#include "graph/batch.h"
+#include "graph/ops.h"
+
+namespace quern::cpu {
+
+/// The most tokens that meet a panel in one go: few enough that their sums stay in the first cache
+/// and their operand in the second.
+constexpr int kBlockTokens = 96;
+/// Every kernel's tile of tokens divides this.
+constexpr int kLargestTile = 12;
+
+/// A run of one token's activations, rounded for integer dot products.
+struct Int8Run {
+  /// One for each group of weights that the run meets.
+  struct Group {
+    int32_t start;  // what the dot product starts from, which cancels the codes' zero
+    float total;    // of the activations, which the weights' offset multiplies
+  };
+
+  int8_t values[kRun];
+  float scale;
+  float excess;  // to be added once the dot product is scaled
+  Group groups[2];
+};
+
+/// An operand is activations in the form that a layout's kernels read: tiles of a few tokens, each
+/// stored as [run][token]. This is the room that a token takes.
+inline int64_t operand_bytes(const Layout& layout) {
+  return ceil_div(layout.columns, kRun) *
+         static_cast<int64_t>(layout.scheme ? sizeof(Int8Run) : kRun * sizeof(float));
+}
+
+struct Normalization {
+  const float* gain = nullptr;  // none leaves the row as it is
+  float epsilon = 0;
+};
+
+/// multiplier * (panel x operand) + bias.
+struct PanelProduct {
+  const Layout* layout = nullptr;
+  const uint8_t* panel = nullptr;
+  const uint8_t* operand = nullptr;
+  float multiplier = 1;
+  const float* bias = nullptr;
+};
+
+/// One panel's part of the output for one block of tokens.
+struct PanelJob {
+  PanelProduct product;
+  PanelProduct up;  // if it has a panel, `product` is its gate
+  SwiGlu activation;
+  int tokens = 0;
+  int rows = 0;  // those of the panel that are not padding
+  const float* residual = nullptr;
+  float* output = nullptr;
+  int64_t stride = 0;  // of the residual and the output
+};
+
+/// One cached head in one page: its keys as bf16 panels with a row for each slot, then its values
+/// as bf16 panels with a column for each slot. So both halves of attention are matrix products.
+struct HeadLayout {
+  int size = 0;
+  int panel_rows = 0;
+
+  int padded_size() const { return round_up(size, panel_rows); }
+  int key_panel_elements() const { return panel_rows * round_up(size, 2); }
+  int key_elements() const { return kPageSize * round_up(size, 2); }
+  int elements() const { return key_elements() + kPageSize * padded_size(); }
+  /// A partial result is [weighted sum of values][a vector of weights' sums][largest score,
+  /// padded].
+  int partial_floats() const { return padded_size() + panel_rows; }
+  int total_index() const { return padded_size(); }
+  int largest_index() const { return padded_size() + panel_rows / 2; }
+};
+
+/// The most queries that share one pass over the cache.
+constexpr int kBlockQueries = 48;
+
+/// Some queries of one span against some keys of one cached head. Query q is head q % group of the
+/// span's token q / group.
+struct AttentionJob {
+  HeadLayout head;
+  const float* queries = nullptr;  // the group's first head in the span's first token
+  int64_t query_stride = 0;
+  int group = 0;
+  int first_query = 0;
+  int query_count = 0;
+  int position = 0;  // of the span's first token
+  Window window;
+  float scale = 1;  // of scores, which are exponents of two
+  int first_key = 0;
+  int end_key = 0;
+  const int32_t* pages = nullptr;   // from the page of `first_key` on
+  const uint16_t* cache = nullptr;  // this head in page 0
+  int64_t page_stride = 0;
+  float* operand = nullptr;   // room for the queries, each rounded up to whole runs
+  float* partials = nullptr;  // one for each query; the sum of weights ends up in its first lane
+};
+
+struct Kernels {
+  std::string_view name;
+  int lanes;
+  int integer_tile;  // the tokens in a full tile of an operand
+  int float_tile;
+
+  /// Makes one tile of an operand from a row for each of its tokens.
+  void (*prepare)(const Layout&, std::span<const float* const> rows, Normalization, uint8_t* tile);
+  void (*project)(const PanelJob&);
+  void (*attend)(const AttentionJob&);
+
+  void (*normalize)(const float* in, int size, Normalization, float* out);
+  /// `turn` is a head's cosines, then its sines.
+  void (*rotate)(const float* in, int size, const float* turn, float magnitude, float* out);
+  void (*activate)(const float* gate, const float* up, int size, const SwiGlu&, float* out);
+  /// out = base + scale * term. No base is zero, and it may be `out`.
+  void (*add_scaled)(const float* base, float scale, const float* term, int size, float* out);
+};
+
+/// Those that this machine can run, best first.
+std::vector<const Kernels*> available_kernels();
+
+}  // namespace quern::cpu

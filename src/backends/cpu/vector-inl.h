@@ -1,0 +1,180 @@
+// What all kernels share: vector types, and the ops that work a row at a time.
+#if defined(QUERN_CPU_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QUERN_CPU_VECTOR_INL_H
+#undef QUERN_CPU_VECTOR_INL_H
+#else
+#define QUERN_CPU_VECTOR_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "backends/cpu/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quern::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<float> kF32;
+constexpr hn::ScalableTag<int32_t> kI32;
+constexpr hn::ScalableTag<uint32_t> kU32;
+using Floats = hn::Vec<decltype(kF32)>;
+using Ints = hn::Vec<decltype(kI32)>;
+
+constexpr int kLanes = hn::MaxLanes(kF32);
+constexpr int kVectorBytes = 4 * kLanes;
+constexpr int kPanelRows = 2 * kLanes;
+constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 || kLanes == 16;
+constexpr int kCacheLine = 64;
+static_assert(kLanes >= 4 && kLanes <= 16, "the kernels need vectors of 128 to 512 bits");
+
+/// Spreads requests for what comes next evenly over the work at hand. In a burst they would only
+/// wait for each other.
+class Prefetcher {
+ public:
+  Prefetcher(const void* first, int bytes, int steps)
+      : next_(static_cast<const uint8_t*>(first)), lines_(ceil_div(bytes, steps * kCacheLine)) {}
+
+  HWY_INLINE void step() {
+    for (int line = 0; line < lines_; ++line, next_ += kCacheLine) __builtin_prefetch(next_, 0, 2);
+  }
+
+ private:
+  const uint8_t* next_;
+  int lines_;
+};
+
+/// How far ahead of a stream of weights its prefetches run, in bytes.
+constexpr int kPrefetchDistance = 4096;
+
+/// Reads a vector, or as much of it as `remaining` allows and then zeros.
+HWY_INLINE Floats load(const float* from, int remaining) {
+  return remaining >= kLanes ? hn::LoadU(kF32, from)
+                             : hn::LoadN(kF32, from, std::max(remaining, 0));
+}
+
+HWY_INLINE void store(Floats values, float* to, int remaining) {
+  if (remaining >= kLanes) return hn::StoreU(values, kF32, to);
+  hn::StoreN(values, kF32, to, remaining);
+}
+
+HWY_INLINE Floats splat(float value) {
+  return hn::Set(kF32, value);
+}
+
+/// Exactly 0 from -127 down, and never infinite.
+HWY_INLINE Floats power_of_two(Floats x) {
+  x = hn::Min(splat(127), hn::Max(splat(-127), x));
+  const Ints whole = hn::NearestInt(x);
+  const Floats fraction = x - hn::ConvertTo(kF32, whole);
+  // Taylor's series, whose coefficients are ln(2)^k / k!.
+  Floats series = hn::MulAdd(splat(1.5403530e-4F), fraction, splat(1.3333558e-3F));
+  series = hn::MulAdd(series, fraction, splat(9.6181291e-3F));
+  series = hn::MulAdd(series, fraction, splat(5.5504109e-2F));
+  series = hn::MulAdd(series, fraction, splat(0.24022651F));
+  series = hn::MulAdd(series, fraction, splat(0.69314718F));
+  series = hn::MulAdd(series, fraction, splat(1));
+  return series * hn::BitCast(kF32, hn::ShiftLeft<23>(whole + hn::Set(kI32, 127)));
+}
+
+HWY_INLINE Floats swiglu(const SwiGlu& activation, Floats gate, Floats up) {
+  gate = hn::Min(splat(activation.limit), gate);
+  up = hn::Min(splat(activation.limit), hn::Max(splat(-activation.limit), up));
+  const Floats decay =
+      power_of_two(gate * splat(-activation.sharpness * std::numbers::log2e_v<float>));
+  return gate / (splat(1) + decay) * (up + splat(activation.up_offset));
+}
+
+/// A row that is scaled, and perhaps normalized, as it is read.
+class ScaledRow {
+ public:
+  ScaledRow(const float* values, int size, float scale)
+      : values_(values), size_(size), scale_(scale) {}
+
+  ScaledRow(const float* values, int size, Normalization norm)
+      : values_(values), gain_(norm.gain), size_(size) {
+    if (gain_ == nullptr) return;
+    Floats energy = hn::Zero(kF32);
+    for (int i = 0; i < size; i += kLanes) {
+      const Floats x = load(values + i, size - i);
+      energy = hn::MulAdd(x, x, energy);
+    }
+    scale_ = 1 / std::sqrt(hn::ReduceSum(kF32, energy) / static_cast<float>(size) + norm.epsilon);
+  }
+
+  int size() const { return size_; }
+  /// Zeros past the end.
+  HWY_INLINE Floats at(int column) const {
+    const Floats x = load(values_ + column, size_ - column) * splat(scale_);
+    return gain_ == nullptr ? x : x * load(gain_ + column, size_ - column);
+  }
+
+ private:
+  const float* values_;
+  const float* gain_ = nullptr;
+  int size_;
+  float scale_ = 1;
+};
+
+inline void normalize(const float* in, int size, Normalization norm, float* out) {
+  const ScaledRow row(in, size, norm);
+  for (int i = 0; i < size; i += kLanes) store(row.at(i), out + i, size - i);
+}
+
+inline void rotate(const float* in, int size, const float* turn, float magnitude, float* out) {
+  const int half = size / 2;
+  for (int i = 0; i < half; i += kLanes) {
+    const Floats cos = load(turn + i, half - i) * splat(magnitude);
+    const Floats sin = load(turn + half + i, half - i) * splat(magnitude);
+    const Floats x = load(in + i, half - i);
+    const Floats y = load(in + half + i, half - i);
+    store(hn::NegMulAdd(y, sin, x * cos), out + i, half - i);
+    store(hn::MulAdd(x, sin, y * cos), out + half + i, half - i);
+  }
+}
+
+inline void activate(const float* gate, const float* up, int size, const SwiGlu& activation,
+                     float* out) {
+  for (int i = 0; i < size; i += kLanes) {
+    store(swiglu(activation, load(gate + i, size - i), load(up + i, size - i)), out + i, size - i);
+  }
+}
+
+inline void add_scaled(const float* base, float scale, const float* term, int size, float* out) {
+  for (int i = 0; i < size; i += kLanes) {
+    const Floats start = base == nullptr ? hn::Zero(kF32) : load(base + i, size - i);
+    store(hn::MulAdd(splat(scale), load(term + i, size - i), start), out + i, size - i);
+  }
+}
+
+/// Sums for a panel's rows and a tile's tokens, as [token][row].
+struct Sums {
+  float* data;
+  int stride;
+  bool started;  // otherwise they start from zero
+
+  HWY_INLINE Floats get(int token, int half) const {
+    return started ? hn::LoadU(kF32, data + token * stride + half * kLanes) : hn::Zero(kF32);
+  }
+  HWY_INLINE void set(int token, int half, Floats sums) const {
+    hn::StoreU(sums, kF32, data + token * stride + half * kLanes);
+  }
+};
+
+/// Calls `Kernel::run<count>(arguments...)`, for a count from 1 to `kMost`.
+template <class Kernel, int kMost, typename... Arguments>
+HWY_INLINE void run_tile(int count, Arguments&&... arguments) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return run_tile<Kernel, kMost - 1>(count, arguments...);
+  }
+  Kernel::template run<kMost>(arguments...);
+}
+
+}  // namespace quern::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
