@@ -1,0 +1,6 @@
+# Optimized, unlike the tests themselves: it generates and compares millions of numbers.
+quern_library(conformance harness.cpp random.cpp scenario.cpp USES quern_reference)
+target_include_directories(quern_conformance PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+
+quern_test(conformance attention_test.cpp device.cpp matrix_test.cpp step_test.cpp
+  USES quern_conformance quern_cpu quern_devices)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+
+#include "conformance/harness.h"
+
+namespace quern::conformance {
+
+/// Runs on "cpu_AVX2" and its like, "cuda" and "cuda_general"; skips a GPU that cannot be had.
+class Conformance : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+  /// Opens the device again, with other options.
+  void open(const BackendOptions& options);
+
+  const Backend& backend() const { return *backend_; }
+  void expect_conforms(const Scenario& scenario) const;
+  /// What `scenario` gives must not pass for what `expected` gives.
+  void expect_departs(const Scenario& scenario, const Scenario& expected) const;
+
+ private:
+  BackendOptions options_;
+  std::unique_ptr<Backend> backend_;
+};
+
+}  // namespace quern::conformance

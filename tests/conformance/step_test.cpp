@@ -1,0 +1,220 @@
+// The small ops, whole steps, and sampling.
+#include <gmock/gmock.h>
+
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "conformance/device.h"
+
+namespace quern::conformance {
+namespace {
+
+using ::testing::ElementsAreArray;
+using Tokens = std::vector<int32_t>;
+
+const std::vector<Size> kSizes = {{1, true}, {3, true}, {2}, {65}};
+
+TEST_P(Conformance, NormOfRowsAndOfHeads) {
+  for (const auto& [width, gain] :
+       {std::pair{72, 72}, {2880, 2880}, {240, 80}, {1024, 512}, {96, 32}}) {
+    Scenario scenario;
+    scenario.normed(scenario.normed(scenario.input(width), gain), gain);
+    scenario.add_steps(kSizes);
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, RotateAtLargePositions) {
+  for (const int head : {32, 64, 80, 512}) {
+    Scenario scenario;
+    scenario.rotated(scenario.rotated(scenario.input(3 * head), head), head);
+    scenario.add_steps(kSizes);
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, ActivateAndAdd) {
+  for (const int width : {1, 72, 100, 2880}) {
+    Scenario scenario;
+    const Tensor x = scenario.input(width);
+    const Tensor y = scenario.input(width);
+    // So sharp that the sigmoid's exponential overflows.
+    const Tensor saturated = swiglu(y, x, {.sharpness = 90});
+    swiglu(swiglu(x, y) + saturated, x, {.sharpness = 1.702F, .limit = 1, .up_offset = 1});
+    scenario.add_steps(kSizes);
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, NarrowToTheWantedRows) {
+  for (const Tokens& wanted : {Tokens{64}, {0, 1, 33}, {2, 3, 5, 7, 11, 13, 17, 19}, {}}) {
+    Scenario scenario;
+    const Tensor x = wanted_rows(scenario.input(96));
+    linear(scenario.normed(x, 96), scenario.layer({Type::q8_0}, 100, 96));
+    scenario.add_steps({{65}, {3, true}});
+    scenario.steps[0].batch.wanted = wanted;
+    scenario.steps[0].bucket.wanted = wanted.size() == 1 ? 1 : 8;
+    expect_conforms(scenario);
+  }
+}
+
+constexpr int kModelWidth = 256;
+constexpr int kModelVocabulary = 199;
+
+// Two blocks: a windowed one with a dense layer, then an unbounded one with experts. Routing comes
+// from a table, since a rounding could tip a router's choice.
+void trace_model(Scenario& scenario, const Encoding& encoding) {
+  const auto project = [&](Tensor x, int rows) {
+    return linear(x, scenario.layer(encoding, rows, x.width(), true));
+  };
+  const auto attend = [&](Tensor stream, const Window& window) {
+    const Tensor x = scenario.normed(stream, kModelWidth);
+    const Tensor query = scenario.rotated(scenario.normed(project(x, kModelWidth), 64), 64);
+    const Tensor key = scenario.rotated(scenario.normed(project(x, 128), 64), 64);
+    const Tensor value = project(x, 128);
+    const AttentionOptions options{64, 0.08F, window, scenario.random.uniform(1, 4, 0, 2)};
+    return stream + project(attention(query, key, value, options), kModelWidth);
+  };
+  const auto expert = [&] { return scenario.layer(encoding, kModelWidth, kModelWidth, true, 4); };
+
+  Tensor stream = attend(scenario.input(kModelWidth), {15, 0});
+  Tensor x = scenario.normed(stream, kModelWidth);
+  const Tensor gate = project(x, 512);
+  stream = attend(stream + project(swiglu(gate, project(x, 512)), kModelWidth), {});
+  const Tensor scores = scenario.input(4);
+  x = scenario.normed(stream, kModelWidth);
+  stream = stream + experts(x, scores, {expert(), expert(), expert(), 2});
+  project(scenario.normed(wanted_rows(stream), kModelWidth), kModelVocabulary);
+}
+
+TEST_P(Conformance, WholeStepsOfASmallModel) {
+  // About twenty roundings to bf16 lie on a path through the model, and seven to int8.
+  for (const auto& [type, noise] : {std::pair{Type::bf16, 0.008F}, {Type::q4_k, 0.016F}}) {
+    Scenario scenario(kModelVocabulary);
+    trace_model(scenario, {type});
+    scenario.add_sequences({{0, 0, 0}, {{70, 9, 0}, {1, 1, 20}, {1, 1, 1}, {1, 0, 0}}});
+    std::erase_if(scenario.steps, [](const Step& step) { return !step.checked; });  // no history
+    scenario.steps[0].batch.wanted = {69, 78};
+    scenario.steps[0].bucket.wanted = 4;
+    EXPECT_EQ(check_steps(backend(), scenario, noise), "") << to_string({type});
+    expect_conforms(scenario);
+  }
+}
+
+Tokens collect(Executor& executor) {
+  const std::span<const int32_t> tokens = executor.collect();
+  return {tokens.begin(), tokens.end()};
+}
+
+TEST_P(Conformance, ChainedStepsTakeTheTokensOfTheStepBefore) {
+  Scenario scenario(kModelVocabulary);
+  trace_model(scenario, {Type::q8_0});
+  scenario.add_sequences({{0, 0, 0}, {{5, 9, 2}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}}});
+  std::erase_if(scenario.steps, [](const Step& step) { return !step.checked; });
+  scenario.steps[0].batch.wanted = {4, 13, 15};
+  for (Step& step : scenario.steps) {
+    for (int row = 0; row < 3; ++row) step.batch.draws.push_back({scenario.random.bits(), 1});
+  }
+  // Each sequence goes on with the token of the next, so that rows cannot be taken for draws.
+  Loaded told(backend(), scenario);
+  std::vector<Tokens> expected;
+  for (Step step : scenario.steps) {
+    if (!expected.empty())
+      step.batch.tokens = {expected.back()[1], expected.back()[2], expected.back()[0]};
+    told.executor->submit(told.plan_of(step), step.batch);
+    expected.push_back(collect(*told.executor));
+  }
+  Loaded chained(backend(), scenario);
+  std::vector<Tokens> drawn;
+  size_t submitted = 0;
+  for (Step step : scenario.steps) {
+    if (submitted > 0) {
+      step.batch.tokens = {sampled_by_previous_step(1), sampled_by_previous_step(2),
+                           sampled_by_previous_step(0)};
+    }
+    if (static_cast<int>(submitted - drawn.size()) == chained.executor->depth()) {
+      drawn.push_back(collect(*chained.executor));
+    }
+    chained.executor->submit(chained.plan_of(step), step.batch);
+    ++submitted;
+  }
+  while (drawn.size() < submitted) drawn.push_back(collect(*chained.executor));
+  EXPECT_THAT(drawn, ElementsAreArray(expected));
+}
+
+// Every filter is far tighter than the flat logits, so a draw that ignored it would differ.
+const std::vector<Draw> kDraws = {
+    {.temperature = 0},
+    {.temperature = 1},
+    {.temperature = 0.3F},
+    {.temperature = 5, .top_k = 1},
+    {.temperature = 5, .top_k = 40},
+    {.temperature = 5, .top_k = 3000},
+    {.temperature = 2, .top_p = 0.3F},
+    {.temperature = 1, .top_p = 0.95F},
+    {.temperature = 3, .min_p = 0.6F},
+    {.temperature = 4, .top_k = 64, .top_p = 0.5F, .min_p = 0.7F},
+    {.temperature = 0, .adjustment_count = 9},
+    {.temperature = 0.7F, .top_k = 20, .top_p = 0.8F, .adjustment_count = 9}};
+
+// Bell-shaped rows: the second with forbidden tokens, the third with +infinity, the fourth a NaN.
+std::vector<float> random_logits(Random& random, int rows, int width) {
+  std::vector<float> logits(rows * width);
+  for (float& logit : logits)
+    logit = from_bf16(to_bf16(random.between(-4, 4) + random.between(-4, 4)));
+  for (int token = 0; token < width; token += 3)
+    logits[width + token] = -std::numeric_limits<float>::infinity();
+  logits[3 * width - 1] = std::numeric_limits<float>::infinity();
+  logits[3 * width + width / 2] = std::numeric_limits<float>::quiet_NaN();
+  return logits;
+}
+
+// The first adjustment takes the lead from the likeliest token; the others hand it around.
+void add_draw(Batch& batch, Random& random, Draw draw, std::span<const float> logits) {
+  draw.key = random.bits();
+  draw.first_adjustment = static_cast<int>(batch.adjustments.size());
+  const auto likeliest = static_cast<int>(std::ranges::max_element(logits) - logits.begin());
+  for (int i = 0; i < draw.adjustment_count; ++i) {
+    const auto token = static_cast<int32_t>((likeliest + i) % logits.size());
+    batch.adjustments.push_back({token, 1.5F, i == 0 ? -1 : random.between(3, 8)});
+  }
+  batch.draws.push_back(draw);
+}
+
+TEST_P(Conformance, SamplingDrawsTheHostsTokens) {
+  constexpr int kRows = 8;
+  for (const int width : {17, 1000, 49'152, 201'088}) {
+    Scenario scenario(kRows);
+    const std::vector<float> logits = random_logits(scenario.random, kRows, width);
+    const auto row_of = [&](int token) { return std::span(logits).subspan(token * width, width); };
+    wanted_rows(scenario.input(width, logits));
+    scenario.add_steps({{1, true}, {24, true}, {13}});
+    size_t turn = 0;
+    for (Step& step : scenario.steps) {
+      for (const int32_t token : step.batch.tokens) {
+        add_draw(step.batch, scenario.random, kDraws[++turn % kDraws.size()], row_of(token));
+      }
+    }
+    Loaded loaded(backend(), scenario);
+    HostSampler sampler;
+    for (const Step& step : scenario.steps) {
+      const Batch& batch = step.batch;
+      loaded.executor->submit(loaded.plan_of(step), batch);
+      const Tokens drawn = collect(*loaded.executor);
+      ASSERT_EQ(drawn.size(), batch.draws.size());
+      for (size_t row = 0; row < drawn.size(); ++row) {
+        const Draw& draw = batch.draws[row];
+        std::vector<float> own(row_of(batch.tokens[row]).begin(), row_of(batch.tokens[row]).end());
+        EXPECT_EQ(drawn[row], sampler.draw(own, draw, batch.adjustments))
+            << "vocabulary " << width << ", row " << row << " of " << drawn.size() << ", logits "
+            << batch.tokens[row] << ", temperature " << draw.temperature << ", top-k " << draw.top_k
+            << ", top-p " << draw.top_p << ", min-p " << draw.min_p << ", adjustments "
+            << draw.adjustment_count;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quern::conformance
