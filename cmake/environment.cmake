@@ -11,6 +11,8 @@ if(EXISTS "${compiler}")
   set(CMAKE_PREFIX_PATH "${environment}" CACHE PATH "")
   # The wrapper script beside it breaks on a path with spaces.
   set(PKG_CONFIG_EXECUTABLE "${environment}/bin/pkg-config.bin" CACHE FILEPATH "")
+  # The linker's lists of dependencies break on one too, and every build would link again.
+  set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
 
   # With these settings nothing in a cache key depends on where the checkout is.
   set(launcher "${environment}/bin/ccache" "base_dir=${checkout}" hash_dir=false

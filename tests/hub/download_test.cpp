@@ -1,6 +1,8 @@
 #include <future>
+#include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "base/file_lock.h"
 #include "hub/hub_test.h"
@@ -251,8 +253,9 @@ TEST_F(HubDownload, GoesThroughTheProxy) {
 }
 
 TEST_F(HubDownload, NamesFromTheHubCannotLeaveTheCache) {
-  for (const std::string name : {"../../m-Q4_0.gguf", "a/../../m-Q4_0.gguf", "a\\m-Q4_0.gguf",
-                                 (home_.path() / "m-Q4_0.gguf").c_str()}) {
+  const std::vector<std::string> names = {"../../m-Q4_0.gguf", "a/../../m-Q4_0.gguf",
+                                          "a\\m-Q4_0.gguf", home_.path() / "m-Q4_0.gguf"};
+  for (const std::string& name : names) {
     hub_.files = {{name, "x"}};
     EXPECT_THAT(refusal(kModel), HasSubstr("outside the repository")) << name;
   }
