@@ -1,0 +1,107 @@
+// Tiny random checkpoints against transformers, on every device.
+#include <fmt/format.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "parity/oracle.h"
+
+namespace quern::testing {
+namespace {
+
+struct Fixture {
+  std::string path;
+  std::string answers;
+};
+
+const std::vector<Fixture> kGptOssContainers{{"gpt-oss", "gpt-oss"},
+                                             {"gpt-oss/original", "gpt-oss"},
+                                             {"gpt-oss/metal", "gpt-oss"},
+                                             {"gpt-oss-gguf", "gpt-oss"},
+                                             {"gpt-oss-mlx", "gpt-oss"}};
+
+std::vector<Fixture> all_fixtures() {
+  std::vector<Fixture> fixtures = kGptOssContainers;
+  for (const std::string path : {"gpt-oss-f16", "gpt-oss-mlx-q8", "llama", "llama-k-quants.gguf",
+                                 "qwen3", "qwen3-mlx", "qwen3-small-blocks.gguf"}) {
+    fixtures.push_back({path, std::filesystem::path(path).stem()});
+  }
+  return fixtures;
+}
+
+bool has_float_weights(const Checkpoint& checkpoint) {
+  return std::ranges::all_of(
+      checkpoint.tensors, [](const auto& named) { return is_float(named.second.encoding.type); });
+}
+
+class TinyModel : public ::testing::TestWithParam<std::tuple<std::string, Fixture>> {
+ protected:
+  void SetUp() override {
+    if (const auto reason = why_unavailable(device_)) GTEST_SKIP() << *reason;
+  }
+
+  std::vector<float> run(int step) const {
+    return run_model(checkpoint_, device_, answers_.ids, step);
+  }
+
+  void expect_within_bounds(const std::string& label, const std::vector<float>& actual,
+                            const std::vector<float>& expected) const {
+    SCOPED_TRACE(label);
+    const RowErrors errors = compare_rows(actual, expected, answers_.ids.size());
+    fmt::print("{}: median {:.1e}, worst {:.1e}\n", label, errors.median, errors.worst);
+    if (device_ == "reference") {
+      EXPECT_LE(errors.worst, kReferenceWorstRow);
+      return;
+    }
+    EXPECT_LE(errors.worst_page, kTunedMedianRow);
+    if (has_float_weights(checkpoint_)) {
+      EXPECT_LE(errors.median, kTunedToOracleBf16 * answers_.bf16_error);
+    }
+  }
+
+  const std::string device_ = std::get<0>(GetParam());
+  const Checkpoint checkpoint_ = open_checkpoint(kTinyModels / std::get<1>(GetParam()).path);
+  const TinyAnswers answers_{std::get<1>(GetParam()).answers};
+};
+
+TEST_P(TinyModel, MatchesTransformersInStepsOfAnySize) {
+  const std::vector<float> whole = run(static_cast<int>(answers_.ids.size()));
+  expect_within_bounds("one pass", whole, answers_.logits);
+  for (const int step : {37, 5, 1}) {
+    const std::vector<float> stepped = run(step);
+    expect_within_bounds(fmt::format("steps of {}", step), stepped, answers_.logits);
+    expect_within_bounds(fmt::format("steps of {} against one pass", step), stepped, whole);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, TinyModel,
+                         ::testing::Combine(::testing::ValuesIn(kDevices),
+                                            ::testing::ValuesIn(all_fixtures())),
+                         [](const auto& test) {
+                           return test_name(std::get<0>(test.param) + " " +
+                                            std::get<1>(test.param).path);
+                         });
+
+class GptOssContainers : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(GptOssContainers, GiveTheSameBits) {
+  if (const auto reason = why_unavailable(GetParam())) GTEST_SKIP() << *reason;
+  const TinyAnswers answers("gpt-oss");
+  for (const int step : {64, 1}) {
+    const auto run = [&](const std::string& path) {
+      return run_model(open_checkpoint(kTinyModels / path), GetParam(), answers.ids, step);
+    };
+    // The list starts with the same container, which checks that a run repeats itself.
+    const std::vector<float> published = run("gpt-oss");
+    for (const Fixture& fixture : kGptOssContainers) {
+      EXPECT_EQ(compare_rows(run(fixture.path), published, answers.ids.size()).worst, 0)
+          << fixture.path << " in steps of " << step;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, GptOssContainers, ::testing::ValuesIn(kDevices),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace quern::testing
