@@ -4,10 +4,9 @@ quern_library(base
   file_lock.cpp
   mapped_file.cpp
   output_file.cpp
-  system.cpp
-  terminal.cpp
   page_buffer.cpp
   system.cpp
+  terminal.cpp
   thread_pool.cpp
   threads.cpp
   weight.cpp
