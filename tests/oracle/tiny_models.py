@@ -85,7 +85,7 @@ def make_config(settings):
     return transformers.AutoConfig.for_model(**copy.deepcopy(settings))
 
 
-def randomize(name, tensor, bias):
+def randomize(name, tensor, key_bias):
     noise = torch.randn(tensor.shape)
     if "q_norm" in name or "k_norm" in name:
         return 1.4 + 0.4 * noise
@@ -95,18 +95,20 @@ def randomize(name, tensor, bias):
         return 3 + noise
     if "embed_tokens" in name:
         return noise
+    if "k_proj.bias" in name:  # felt only through the rotation
+        return noise * key_bias
     if "bias" in name:
-        return noise * (2 if "gate_up" in name else bias)
+        return noise * (2 if "gate_up" in name else 0.4)
     if ".experts." in name:  # [experts, in, out]; gate and up often pass the limit of 7
         return noise * (5 if "gate_up" in name else 0.08) / tensor.shape[1] ** 0.5
     return noise * (2 if "o_proj" in name else 1) / tensor.shape[1] ** 0.5
 
 
-def random_model(settings, dtype=torch.bfloat16, bias=0.4):
+def random_model(settings, dtype=torch.bfloat16, key_bias=0.4):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(make_config(settings))
     for name, parameter in model.named_parameters():
-        parameter.data = randomize(name, parameter, bias).to(dtype)
+        parameter.data = randomize(name, parameter, key_bias).to(dtype)
     return model
 
 
@@ -272,7 +274,7 @@ def main():
     FIXTURES.mkdir(parents=True)
     make_gpt_oss()
     make_gpt_oss_with_float_experts()
-    save_pretrained("llama", random_model(LLAMA | {"mlp_bias": True}, bias=0.8))
+    save_pretrained("llama", random_model(LLAMA | {"mlp_bias": True}, key_bias=1.2))
     save_pretrained("qwen3", random_model(QWEN3))
     make_quantized_gguf(
         "llama-k-quants",
