@@ -84,6 +84,11 @@ class Walk {
 
   std::vector<Weight> weights(const std::shared_ptr<const MappedFile>& file) const {
     require_size(*file, position_);
+    // With no table to check against, the length is the only evidence that the header is right.
+    if (std::ssize(file->bytes()) > round_up(position_, kMetalSectionAlignment)) {
+      fail(Fault::bad_input, "{} is damaged: it has {} bytes, but its header accounts for {}",
+           file->path().string(), file->bytes().size(), position_);
+    }
     const uint8_t* base = file->bytes().data();
     std::vector<Weight> weights;
     for (const Item& item : items_) {
