@@ -1,7 +1,4 @@
-quern_library(devices devices.cpp USES quern_reference $<TARGET_NAME_IF_EXISTS:quern_cpu>)
-if(TARGET quern_cpu)
-  target_compile_definitions(quern_devices PRIVATE QUERN_HAS_CPU)
-endif()
+quern_library(devices devices.cpp USES quern_cpu quern_reference)
 
 quern_library(engine
   benchmark.cpp

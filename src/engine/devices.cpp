@@ -2,11 +2,7 @@
 
 #include <filesystem>
 
-#ifdef QUERN_HAS_CPU
 #include "backends/cpu/backend.h"
-#else
-#define open_cpu_backend open_reference_backend
-#endif
 #include "backends/reference/backend.h"
 #include "base/error.h"
 #include "base/system.h"

@@ -45,9 +45,10 @@ class DisguisedBackend final : public Backend {
 }  // namespace
 
 Network small_network(const std::vector<int>& windows) {
-  std::mt19937 random(1);
+  uint32_t seed = 0;
   const auto matrix = [&](const std::string& name, int rows, float spread) {
     std::vector<float> values(static_cast<size_t>(rows) * kWidth);
+    std::mt19937 random(++seed);
     std::normal_distribution<float> normal(0, spread);
     for (float& value : values) value = normal(random);
     return float_weight(name, rows, std::move(values));

@@ -1,0 +1,52 @@
+// Runs the real program, as a shell would.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace quern::testing {
+
+using Words = std::vector<std::string>;
+
+struct Result {
+  int code = 0;  // 128 + the signal, if one ended the program
+  std::string out;
+  std::string err;
+};
+
+struct Launch {
+  std::string input;
+  Words environment;           // NAME=value, on top of this process's
+  bool output_closed = false;  // standard output is a pipe that nobody reads
+};
+
+Result run_quern(const Words& arguments, const Launch& launch = {});
+
+/// The program on a pseudo-terminal of its own.
+class Terminal {
+ public:
+  explicit Terminal(const Words& arguments);
+  ~Terminal();
+  Terminal(const Terminal&) = delete;
+  Terminal& operator=(const Terminal&) = delete;
+
+  void type(std::string_view keys) const;
+  /// What is shown up to and including `text`. Throws if that does not come.
+  std::string read_until(std::string_view text);
+  /// Reads until the line editor shows `prompt` and is taking keys.
+  std::string await_prompt(std::string_view prompt = "> ");
+  /// Waits for the program to end, and gives its exit code.
+  int finish();
+
+ private:
+  bool read_more();
+
+  pid_t child_ = -1;
+  int master_ = -1;
+  std::string unread_;
+};
+
+}  // namespace quern::testing
