@@ -112,26 +112,51 @@ TEST(Jinja, ErrorsNameTheLineAndTheCause) {
   EXPECT_THAT(error_in("{{ 1 | wordwrap }}"), HasSubstr("no filter named 'wordwrap'"));
 }
 
-TEST(Jinja, StopsTemplatesThatRunAway) {
-  const auto looping = [](const std::string& start, const std::string& step, int count) {
-    return fmt::format(
-        "{{% set ns = namespace(x={}) %}}{{% for _ in range({}) %}}"
-        "{{% set ns.x = {} %}}{{% endfor %}}",
-        start, count, step);
+/// A template that applies `step` to ns.x `count` times.
+std::string looping(std::string_view start, std::string_view step, int count) {
+  return fmt::format(
+      "{{% set ns = namespace(x={}) %}}{{% for _ in range({}) %}}"
+      "{{% set ns.x = {} %}}{{% endfor %}}",
+      start, count, step);
+}
+
+/// A small budget keeps these tests short under sanitizers.
+std::string error_within_budget(std::string_view source, const Json& context = Json::object()) {
+  return error_of([&] { render(source, from_json(context).dict(), {}, 100'000); });
+}
+
+TEST(Jinja, StopsTemplatesThatRunOn) {
+  const std::string cases[] = {
+      repeated("{% for _ in range(999) %}", 4) + repeated("{% endfor %}", 4),
+      "{% macro m(n) %}{{ m(n - 1) ~ m(n - 1) if n }}{% endmacro %}{{ m(60) }}",
+      looping("[]", "[ns.x, ns.x]", 99) + "{{ ns.x == ns.x }}",
+      looping("[]", "[ns.x, ns.x]", 99) + "{{ ns.x | tojson }}",
+      "{{ 'a' * 10 ** 18 }}",
+      "{{ 1 ** (10 ** 18) }}",
+      "{{ ('a' * 5000 + 'b') in 'a' * 10000 }}",
   };
+  for (const std::string& source : cases) {
+    EXPECT_THAT(error_within_budget(source), HasSubstr("too many steps")) << source;
+  }
+  EXPECT_THAT(error_in(looping("'a' * 999 * 999", "ns.x ~ ''", 9999)), HasSubstr("too many steps"));
+}
+
+TEST(Jinja, ALongConversationMayTakeQuadraticWork) {
+  const std::string pairs =
+      repeated("{% for m in messages %}", 2) + "{{ m }}" + repeated("{% endfor %}", 2);
+  EXPECT_THAT(error_within_budget("{% set messages = [0] * 200 %}" + pairs), HasSubstr("steps"));
+  EXPECT_EQ(error_within_budget(pairs, {{"messages", std::vector(200, 0)}}), "(no error)");
+}
+
+TEST(Jinja, BoundsDepthAndSize) {
   const std::pair<std::string, const char*> cases[] = {
-      {repeated("{% for _ in range(99999) %}", 3) + repeated("{% endfor %}", 3), "steps"},
       {"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"},
       {"{% macro m(a=m()) %}{% endmacro %}{{ m() }}", "recursion"},
-      {"{% macro m(n) %}{{ m(n - 1) ~ m(n - 1) if n }}{% endmacro %}{{ m(60) }}", "steps"},
       {looping("'a'", "ns.x + ns.x", 99), "32 MiB"},
       {looping("[1]", "ns.x + ns.x", 99), "items"},
       {looping("[]", "[ns.x]", 999), "nested"},
       {looping("[]", "[ns.x].count", 999), "nested"},
-      {looping("[]", "[ns.x, ns.x]", 99) + "{{ ns.x == ns.x }}", "steps"},
-      {"{% for _ in range(99999) %}{{ 'a' * 9999 }}{% endfor %}", "steps"},
-      {"{% set s = 'a' * 9999 %}{% for _ in range(99999) %}{{ s }}{% endfor %}", "32 MiB"},
-      {"{{ ('a' * 500000 + 'b') in 'a' * 1000000 }}", "steps"},
+      {"{% set s = 'a' * 9999 %}{% for _ in range(9999) %}{{ s }}{% endfor %}", "32 MiB"},
       {"{{ 2 ** 64 }}", "64 bits"},
       {"{{ " + repeated("(", 9999) + " }}", "nested"},
       {"{{ " + repeated("not ", 9999) + "1 }}", "nested"},
@@ -139,7 +164,7 @@ TEST(Jinja, StopsTemplatesThatRunAway) {
       {"{{ a" + repeated(".a", 9999) + " }}", "nested"},
       {"{% for " + repeated("(", 9999) + "a %}", "nested"},
       {repeated("{% if 1 %}", 9999), "nested"},
-      {repeated("a", 2 << 20), "limit"},
+      {std::string(2 << 20, 'a'), "limit"},
   };
   for (const auto& [source, expected] : cases) {
     EXPECT_THAT(error_in(source), HasSubstr(expected)) << source.substr(0, 120);

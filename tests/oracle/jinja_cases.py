@@ -82,6 +82,7 @@ EXPRESSIONS = [
     "numbers | sum, people | sum('age', 1), numbers | min, people | max(attribute='age'), [] | max",
     "numbers | sort, numbers | sort(true), ['b', 'C', 'a'] | sort, ['b', 'C'] | sort(false, true)",
     "people | sort(attribute='age', reverse=true) | map(attribute='name') | list",
+    "people | sort(attribute='absent') | map(attribute='name') | list",
     "table | dictsort | map('first') | join, table | dictsort(true) | map('first') | join",
     "{'a': 2, 'b': 1} | dictsort(by='value'), {'a': 1, 'b': 2} | dictsort(reverse=true)",
     "numbers | unique | list, ['a', 'A'] | unique | list, people | unique(attribute='age') | list",

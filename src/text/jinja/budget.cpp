@@ -1,5 +1,6 @@
 #include "text/jinja/budget.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/error.h"
@@ -9,13 +10,17 @@ namespace {
 
 constexpr size_t kUnlimited = std::numeric_limits<size_t>::max();
 constexpr size_t kBytesPerStep = 32;
+// Some templates scan the rest of the conversation at every message.
+constexpr size_t kStepsPerPair = 12;
+constexpr size_t kMaxPairedItems = 5000;
 
 thread_local size_t steps_left = kUnlimited;
 
 }  // namespace
 
-Budget::Budget() {
-  steps_left = kMaxSteps;
+Budget::Budget(size_t base_steps, size_t items) {
+  items = std::min(items, kMaxPairedItems);
+  steps_left = base_steps + kStepsPerPair * items * items;
 }
 
 Budget::~Budget() {
@@ -24,7 +29,7 @@ Budget::~Budget() {
 
 void spend(size_t steps) {
   if (steps > steps_left) {
-    fail(Fault::bad_input, "rendering takes more than {} steps, so it may never end", kMaxSteps);
+    fail(Fault::bad_input, "rendering takes too many steps, so it may never end");
   }
   steps_left -= steps;
 }

@@ -52,6 +52,14 @@ void check_arguments(const Macro& macro, const Arguments& arguments) {
   }
 }
 
+size_t longest_list(const Dict& variables) {
+  size_t longest = 0;
+  for (const auto& [name, value] : variables) {
+    if (value.is(Type::list)) longest = std::max(longest, value.list().size());
+  }
+  return longest;
+}
+
 class Evaluator {
  public:
   Evaluator() = default;
@@ -300,9 +308,9 @@ class Evaluator {
 
 }  // namespace
 
-Text render(std::string_view source, const Dict& variables, const std::tm& now) {
+Text render(std::string_view source, const Dict& variables, const std::tm& now, size_t base_steps) {
   const Block body = parse(source);
-  const Budget budget;
+  const Budget budget(base_steps, longest_list(variables));
   return Evaluator().render(body, variables, now);
 }
 

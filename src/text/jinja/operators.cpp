@@ -273,6 +273,7 @@ List sorted(const List& items, const List& keys, bool descending) {
   std::vector<size_t> order(items.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, [&](size_t a, size_t b) {
+    if (equal(keys[a], keys[b])) return false;  // even where they have no order, like two nones
     const std::partial_ordering ordering = compare(keys[a], keys[b]);
     if (ordering == std::partial_ordering::unordered) fail(Fault::bad_input, "cannot sort NaN");
     return descending ? std::is_gt(ordering) : std::is_lt(ordering);
