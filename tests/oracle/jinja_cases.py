@@ -69,7 +69,8 @@ EXPRESSIONS = [
     "'aaa'.replace('a', 'bb', 2), name.replace('', '-'), 'a1' | replace(1, 2), ''.replace('', 'x')",
     "'straße ﬁn é'.upper(), 'ÉİД'.lower(), 'éA b'.capitalize(), \"it's a-b 1x\".title()",
     "\"it's a-b (cD)\" | title, 'aB' | capitalize, none | upper, 'A' | lower, missing | upper",
-    "'-'.join(['a', 'b']), ''.join(table), '{} {}'.format(1, 'a'), '{1}{0}{{{k}}}'.format(1, 2, k=3)",
+    "'-'.join(['a', 'b']), ''.join(table), '{} {}'.format(1, 'a')",
+    "'{1}{0}{{{k}}}'.format(1, 2, k=3)",
     "'%s is %d%%' % (name, 2.9), '%r' % name, '%s' % [1], '%s-%s' | format(1, 2)",
     "table.get('b'), table.get('z'), table.get('z', 0), table.keys() | list, table.values() | list",
     "people[0].items() | list, numbers.count(3), numbers.index(2)",
@@ -78,7 +79,8 @@ EXPRESSIONS = [
     "name | length, table | count, missing | length, name | list, table | list, missing | list",
     "numbers | first, numbers | last, name | last, table | first, [] | first is defined",
     "numbers | reverse | list, name | reverse, table | items | first, missing | items | list",
-    "numbers | join, numbers | join(', '), people | join('/', attribute='pet.kind'), name | join('.')",
+    "numbers | join, numbers | join(', ')",
+    "people | join('/', attribute='pet.kind'), name | join('.')",
     "numbers | sum, people | sum('age', 1), numbers | min, people | max(attribute='age'), [] | max",
     "numbers | sort, numbers | sort(true), ['b', 'C', 'a'] | sort, ['b', 'C'] | sort(false, true)",
     "people | sort(attribute='age', reverse=true) | map(attribute='name') | list",
@@ -86,7 +88,8 @@ EXPRESSIONS = [
     "table | dictsort | map('first') | join, table | dictsort(true) | map('first') | join",
     "{'a': 2, 'b': 1} | dictsort(by='value'), {'a': 1, 'b': 2} | dictsort(reverse=true)",
     "numbers | unique | list, ['a', 'A'] | unique | list, people | unique(attribute='age') | list",
-    "people | map(attribute='admin', default='no') | list, ['ab'] | map('replace', 'a', 'c') | list",
+    "people | map(attribute='admin', default='no') | list",
+    "['ab'] | map('replace', 'a', 'c') | list",
     "[[1, 2]] | map(attribute='1') | list, nothing | map('upper') | list, nothing | select | list",
     "[0, 1, ''] | select | list, numbers | reject('odd') | list, numbers | select('>', 1) | list",
     "people | selectattr('admin') | list | length, people | rejectattr('age', 'in', [30]) | first",
@@ -95,7 +98,8 @@ EXPRESSIONS = [
     "missing | default('a'), none | default('a'), '' | d('a', true), missing | default",
     "'12' | int, ' -3.9 ' | int, 'x' | int, 'x' | int(7), 2.9 | int, true | int, none | int",
     "'1e2' | float, 2 | float, 'x' | float, -3 | abs, -1.5 | abs, '+4' | int",
-    "2.5 | round, 2.675 | round(2), 3 | round, 2.11 | round(1, 'ceil'), 2.9 | round(method='floor')",
+    "2.5 | round, 2.675 | round(2), 3 | round",
+    "2.11 | round(1, 'ceil'), 2.9 | round(method='floor')",
     "1 | string, [1] | string, 'a' | safe | length",
     "table | tojson ~ reals | tojson ~ odd | tojson ~ (1, none) | tojson",
     "table | tojson(indent=2) ~ [1] | tojson(indent=0) ~ [1] | tojson(indent='\t')",
@@ -103,7 +107,8 @@ EXPRESSIONS = [
     "{2: 1, none: 2, true: 3, 1.5: 4} | tojson",
     "4 is even, 4 is odd, 9 is divisibleby 3, 9 is divisibleby(2), 1 is not in [1], 1 is eq 1",
     "1 is ne 1, 1 is lt 2, 2 is le 2, 1 is gt 2, 1 is ge 1, 1 is lessthan 1, 2 is greaterthan 1",
-    "'ab' is lower, 'Ab' is lower, 'A1' is upper, '1' is upper, 1 is sameas true, none is sameas none",
+    "'ab' is lower, 'Ab' is lower, 'A1' is upper, '1' is upper",
+    "1 is sameas true, none is sameas none",
     "numbers is sameas numbers, numbers is sameas(numbers | list), name is string and 1 is number",
     "range(3) | list, range(1, 7, 2) | list, range(3, 0, -1) | list, range(0) | list",
     "dict(a=1), dict(table, b=2).b, dict([('a', 1)]), namespace({'a': 1}, b=2).a",
@@ -113,8 +118,10 @@ EXPRESSIONS = [
 TYPE_TESTS = [
     "{% for v in [missing, none, true, false, 0, 1.5, 'a', [], (), {}, range] %}"
     f"{{{{ v is {test} }}}} {{% endfor %}}"
-    for test in "defined undefined none boolean true false integer float number string mapping "
-    "iterable sequence callable".split()
+    for test in [
+        *["defined", "undefined", "none", "boolean", "true", "false", "integer", "float"],
+        *["number", "string", "mapping", "iterable", "sequence", "callable"],
+    ]
 ]
 
 STATEMENTS = [
@@ -122,10 +129,12 @@ STATEMENTS = [
     "{% endif %}{% endfor %}",
     "{% for c in name %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0, loop.first, "
     "loop.last, loop.length, loop.previtem, loop.nextitem, loop.cycle('a', 'b') }}{% endfor %}",
-    "{% for n in numbers if n > 1 %}{{ n }}/{{ loop.length }}{{ ',' if not loop.last }}{% endfor %}",
+    "{% for n in numbers if n > 1 %}{{ n }}/{{ loop.length }}{{ ',' if not loop.last }}"
+    "{% endfor %}",
     "{% set ns = namespace(done=false) %}{% for n in numbers if not ns.done %}{{ n }}"
     "{% set ns.done = n == 1 %}{% endfor %}",
-    "{% for k in table %}{{ k }}{% endfor %}{% for a, (b, c) in [(1, 'xy')] %}{{ c, a }}{% endfor %}",
+    "{% for k in table %}{{ k }}{% endfor %}{% for a, (b, c) in [(1, 'xy')] %}{{ c, a }}"
+    "{% endfor %}",
     "{% for n in missing %}a{% else %}b{% endfor %}{% for n in 1, 2 %}a{% else %}b{% endfor %}",
     "{% for n in [1] %}{% break %}{% else %}else{% endfor %}",
     "{% for n in range(9) %}{% if n is odd %}{% continue %}{% endif %}"
