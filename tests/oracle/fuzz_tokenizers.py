@@ -21,6 +21,7 @@ from tokenizer_styles import (
     hugging_face_encoder,
     patched,
     ranked,
+    sentencepiece_gguf,
     small_styles,
 )
 from tokenizer_texts import HARD, PROSE, SPACES
@@ -87,14 +88,17 @@ def compare(driver, style, cases):
 
 
 def model_styles(folder, model):
-    """For NAME=FAMILY, also the same vocabulary as GGUF and as tiktoken's ranks."""
+    """For NAME=FAMILY, also the model's vocabulary as GGUF, and GPT-2's as tiktoken's ranks."""
     name, _, family = model.partition("=")
     file = Path(hf_hub_download(name, "tokenizer.json"))
     document = json.loads(file.read_text())
     styles = [Style(name, file, hugging_face_encoder(document))]
-    if family:
+    if family == "sentencepiece":
+        serialized = Path(hf_hub_download(name, "tokenizer.model")).read_bytes()
+        styles.append(sentencepiece_gguf(folder / "sentencepiece-model.gguf", serialized))
+    elif family:
         styles.append(byte_level_gguf(folder / "model.gguf", document, family))
-    if family == "gpt-2":  # the others lack bytes, which tiktoken requires
+    if family == "gpt-2":
         styles.append(ranked(folder / "gpt-2-tiktoken.ranks", document))
     return styles, [token["content"] for token in document["added_tokens"]]
 

@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import gguf
 import sentencepiece
 import tiktoken
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizer_texts import HARD, PROSE
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
@@ -133,7 +135,10 @@ def train_byte_level():
 
 def train_space_marked():
     whole_lines = pre_tokenizers.Metaspace(split=False)
-    document = train(whole_lines, 500, limit_alphabet=90)
+    # Rare characters are left to the byte tokens.
+    counts = Counter("".join(CORPUS).replace(" ", MARK))
+    common = [character for character, count in counts.items() if count > 5]
+    document = train(whole_lines, 500, initial_alphabet=common, limit_alphabet=len(common))
     vocab = document["model"]["vocab"]
     vocab |= {f"<0x{byte:02X}>": len(vocab) + byte for byte in range(256)}
     document["model"] |= {"unk_token": "<unk>", "byte_fallback": True, "fuse_unk": True}
@@ -242,28 +247,24 @@ def byte_level_gguf(file, document, family) -> Style:
     return Style(f"gguf-{family}", file, hugging_face_encoder(document))
 
 
-def sentencepiece_gguf(file, model: sentencepiece.SentencePieceProcessor, prefix: bool) -> Style:
-    ids = range(model.vocab_size())
-    kinds = {
-        gguf.TokenType.UNKNOWN: model.is_unknown,
-        gguf.TokenType.CONTROL: model.is_control,
-        gguf.TokenType.BYTE: model.is_byte,
-        gguf.TokenType.USER_DEFINED: lambda i: model.id_to_piece(i) in USER_DEFINED,
-        gguf.TokenType.NORMAL: lambda i: True,
-    }
+def sentencepiece_gguf(file, serialized: bytes) -> Style:
+    model = sentencepiece.SentencePieceProcessor(model_proto=serialized)
+    proto = ModelProto.FromString(serialized)
     write_gguf(
         file,
         tokenizer_model="llama",
-        token_list=[model.id_to_piece(i) for i in ids],
-        token_scores=[model.get_score(i) for i in ids],
-        token_types=[next(kind for kind, holds in kinds.items() if holds(i)) for i in ids],
+        token_list=[piece.piece for piece in proto.pieces],
+        token_scores=[piece.score for piece in proto.pieces],
+        token_types=[piece.type for piece in proto.pieces],  # GGUF numbers them alike
         bos_token_id=model.bos_id(),
-        add_space_prefix=prefix,
+        add_space_prefix=proto.normalizer_spec.add_dummy_prefix,
     )
+    special = [p.piece for p in proto.pieces if p.type in (p.CONTROL, p.UNKNOWN)]
+    spellings = re.compile(f"({'|'.join(map(re.escape, special))})")
 
     def encode(text, parse_special):
         # SentencePiece parses no special tokens: its users encode the texts between them.
-        parts = re.split("(<unk>|<s>|</s>)", text) if parse_special else [text]
+        parts = spellings.split(text) if parse_special else [text]
         result = [model.bos_id()]
         for index, part in enumerate(parts):
             result += [model.piece_to_id(part)] if index % 2 else model.encode(part)
@@ -287,7 +288,7 @@ def train_sentencepiece(size, **options):
         minloglevel=2,
         **options,
     )
-    return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return model.getvalue()
 
 
 def ranked(file, document) -> Style:
@@ -325,6 +326,6 @@ def small_styles(folder: Path) -> Iterator[Style]:
         folder / "space-marked.json", train_space_marked(), SPACE_MARKED_VARIANTS
     )
     with_bytes = train_sentencepiece(700, byte_fallback=True, split_digits=True)
-    yield sentencepiece_gguf(folder / "sentencepiece.gguf", with_bytes, prefix=True)
+    yield sentencepiece_gguf(folder / "sentencepiece.gguf", with_bytes)
     bare = train_sentencepiece(450, add_dummy_prefix=False, split_by_whitespace=False)
-    yield sentencepiece_gguf(folder / "sentencepiece-bare.gguf", bare, prefix=False)
+    yield sentencepiece_gguf(folder / "sentencepiece-bare.gguf", bare)

@@ -229,7 +229,7 @@ class Bpe final : public WordModel {
       for (const uint8_t byte : character) ids.push_back(byte_ids_[byte]);
     } else if (options_.unknown == kNoToken) {
       fail(Fault::bad_input, "the vocabulary has no token for {} in the text", excerpt(character));
-    } else if (!(options_.fuse_unknown && continues_word && ids.back() == options_.unknown)) {
+    } else if (!options_.fuse_unknown || !continues_word || ids.back() != options_.unknown) {
       ids.push_back(options_.unknown);
     }
   }
