@@ -51,9 +51,10 @@ class QueryTile {
     const HeadLayout& head = job_.head;
 
     HWY_ALIGN float scores[kFloatTile * kPageSize];
+    std::fill_n(scores, count_ * kPageSize, 0.0F);
     for (int panel = slots.first / kPanelRows; panel * kPanelRows < slots.end; ++panel) {
       multiply(page + panel * head.key_panel_elements(), operand_, head.size,
-               {scores + panel * kPanelRows, kPageSize, false}, prefetcher);
+               scores + panel * kPanelRows, kPageSize, prefetcher);
     }
     HWY_ALIGN Element weights[kFloatTile * kPageSize];
     for (int i = 0, token = first_ / job_.group, member = first_ % job_.group; i < count_; ++i) {
@@ -64,8 +65,8 @@ class QueryTile {
     }
     // Slots past the last one in sight may be stale, and even a weight of zero would spread a NaN.
     for (int row = 0; row < head.size; row += kPanelRows) {
-      multiply(page + head.key_elements() + row * kPageSize, weights, slots.end,
-               {partials_ + row, head.partial_floats(), true}, prefetcher);
+      multiply(page + head.key_elements() + row * kPageSize, weights, slots.end, partials_ + row,
+               head.partial_floats(), prefetcher);
     }
   }
 
@@ -96,10 +97,10 @@ class QueryTile {
     return {std::clamp(first - origin, 0, kPageSize), std::clamp(end - origin, 0, kPageSize)};
   }
 
-  void multiply(const uint16_t* panel, const Element* tile, int columns, Sums sums,
+  void multiply(const uint16_t* panel, const Element* tile, int columns, float* sums, int stride,
                 Prefetcher& prefetcher) const {
     run_tile<Product, kFloatTile>(count_, reinterpret_cast<const uint8_t*>(panel), tile, columns,
-                                  sums, prefetcher);
+                                  sums, stride, prefetcher);
   }
 
   // Turns one query's scores into weights relative to the largest score so far.

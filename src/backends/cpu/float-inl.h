@@ -53,22 +53,19 @@ struct FloatProduct {
 
   template <int kTokens>
   static HWY_NOINLINE void run(const uint8_t* panel, const Activation<kType>* tile, int columns,
-                               Sums memory, Prefetcher& shared_prefetcher) {
+                               float* memory, int stride, Prefetcher& shared_prefetcher) {
     Prefetcher prefetcher = shared_prefetcher;
-    Floats sums[kTokens][2];
-    HWY_UNROLL(24)
-    for (int i = 0; i < 2 * kTokens; ++i) sums[i / 2][i % 2] = memory.get(i / 2, i % 2);
+    TileSums<kTokens> sums(memory, stride);
     for (int first = 0; first < columns; first += kColumnsInStep) {
       prefetcher.step();
       const Activation<kType>* x = tile + tile_index(kTokens, 0, first);
       const Activation<kType>* end = x + std::min(kColumnsInStep, columns - first);
       do {
-        add_pair<kTokens>(panel, x, sums);
+        add_pair<kTokens>(panel, x, sums.vectors);
         panel += kPairBytes;
       } while ((x += 2) < end);
     }
-    HWY_UNROLL(24)
-    for (int i = 0; i < 2 * kTokens; ++i) memory.set(i / 2, i % 2, sums[i / 2][i % 2]);
+    sums.store(memory, stride);
     shared_prefetcher = prefetcher;
   }
 
@@ -116,9 +113,10 @@ struct FloatProduct {
       const auto weights = hn::BitCast(kBf16, load_pairs(pair, i % 2));
       const auto activations =
           hn::BitCast(kBf16, hn::Set(kU32, read_as<uint32_t>(x + i / 2 * kRun)));
-      Floats unused = hn::Zero(kF32);  // only emulations sum into it
-      sums[i / 2][i % 2] =
-          hn::ReorderWidenMulAccumulate(kF32, weights, activations, sums[i / 2][i % 2], unused);
+      Floats& sum = sums[i / 2][i % 2];
+      Floats odd = hn::Zero(kF32);
+      sum = hn::ReorderWidenMulAccumulate(kF32, weights, activations, sum, odd);
+      sum = hn::RearrangeToOddPlusEven(sum, odd);
     }
   }
 };
@@ -145,8 +143,7 @@ struct FloatFormat {
         const auto* tile = reinterpret_cast<const Activation<kType>*>(
             product.operand + token * operand_bytes(layout));
         run_tile<Product, kFloatTile>(count, chunk, tile + first * count, width,
-                                      Sums{sums + token * kPanelRows, kPanelRows, first > 0},
-                                      prefetcher);
+                                      sums + token * kPanelRows, kPanelRows, prefetcher);
       }
       chunk += bytes;
     }

@@ -95,6 +95,14 @@ using DotFor =
     std::conditional_t<kZero * 127 * (kGroup / 2) <= INT16_MAX, ShortPairs, WidePairs<kZero> >;
 #endif
 
+/// Keeps the compiler from regrouping a chain of integer sums into a tree, which spills.
+HWY_INLINE Ints pinned(Ints sum) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(sum.raw));
+#endif
+  return sum;
+}
+
 /// Rounds one run of a row.
 template <class Dot, int kGroup>
 HWY_INLINE void round_run(const ScaledRow& row, int first, int zero, Int8Run& run) {
@@ -138,22 +146,19 @@ template <class Source, class Dot, int kGroup, bool kHasOffset>
 struct IntegerProduct {
   template <int kTokens>
   static HWY_NOINLINE void run(const uint8_t* codes, const ChunkScales& scales, const Int8Run* tile,
-                               int width, Sums memory, Prefetcher& shared_prefetcher) {
+                               int width, float* memory, Prefetcher& shared_prefetcher) {
     Prefetcher prefetcher = shared_prefetcher;
-    Floats sums[kTokens][2];
-    HWY_UNROLL(12)
-    for (int i = 0; i < 2 * kTokens; ++i) sums[i / 2][i % 2] = memory.get(i / 2, i % 2);
+    TileSums<kTokens> sums(memory, kPanelRows);
     for (int first = 0; first < width; first += kRun) {
       prefetcher.step();
       HWY_UNROLL(2)
       for (int group = 0; group < kRun / kGroup; ++group) {
-        add_group<kTokens>(codes, scales, tile, first + group * kGroup, group, sums);
+        add_group<kTokens>(codes, scales, tile, first + group * kGroup, group, sums.vectors);
       }
       codes += 2 * Source::kHalfBytes;
       tile += kTokens;
     }
-    HWY_UNROLL(12)
-    for (int i = 0; i < 2 * kTokens; ++i) memory.set(i / 2, i % 2, sums[i / 2][i % 2]);
+    sums.store(memory, kPanelRows);
     shared_prefetcher = prefetcher;
   }
 
@@ -176,8 +181,8 @@ struct IntegerProduct {
       for (int token = 0; token < kTokens; ++token) {
         const SignedBytes x =
             hn::BitCast(kI8, hn::Set(kI32, read_as<int32_t>(runs[token].values + quad * kQuad)));
-        dots[token][0] = Dot::add(dots[token][0], upper, x);
-        dots[token][1] = Dot::add(dots[token][1], lower, x);
+        dots[token][0] = pinned(Dot::add(dots[token][0], upper, x));
+        dots[token][1] = pinned(Dot::add(dots[token][1], lower, x));
       }
     }
     HWY_UNROLL(12)
@@ -215,14 +220,12 @@ struct IntegerFormat {
     for (int first = 0; first < layout.columns; first += kChunk) {
       const int width = layout.chunk_width(first);
       const int bytes = layout.chunk_bytes(width);
-      Prefetcher prefetcher(chunk + std::max(bytes, kPrefetchDistance), bytes,
-                            tiles * width / kRun);
+      Prefetcher prefetcher(chunk + bytes + kPrefetchDistance, bytes, tiles * width / kRun);
       scales.read(layout, chunk, width);
       const uint8_t* codes = std::exchange(chunk, chunk + bytes);
       if (tokens == 1) {
         IntegerProduct<Packed, Dot, kGroup, kHasOffset>::template run<1>(
-            codes, scales, operand + first / kRun, width, {sums, kPanelRows, first > 0},
-            prefetcher);
+            codes, scales, operand + first / kRun, width, sums, prefetcher);
         continue;
       }
       if constexpr (!std::is_same_v<Packed, Wide>) {
@@ -233,8 +236,7 @@ struct IntegerFormat {
         const int count = std::min(kIntegerTile, tokens - token);
         const Int8Run* tile = operand + (token * layout.columns + first * count) / kRun;
         run_tile<IntegerProduct<Wide, Dot, kGroup, kHasOffset>, kIntegerTile>(
-            count, codes, scales, tile, width,
-            Sums{sums + token * kPanelRows, kPanelRows, first > 0}, prefetcher);
+            count, codes, scales, tile, width, sums + token * kPanelRows, prefetcher);
       }
     }
   }

@@ -31,7 +31,7 @@ template <int kBits>
 Format linear_format(const Scheme& scheme) {
   // Only Q2_K, Q3_K and Q6_K have groups of half a run, and at their widths the rest have offsets.
   if constexpr (kBits == 2 || kBits == 3 || kBits == 6) {
-    if (scheme.group < kRun) return kInteger<Codes<kBits>, kRun / 2, kBits == 2>;
+    if (scheme.group < kRun) return kInteger<Codes<kBits>, kSmallestGroup, kBits == 2>;
   } else {
     if (!scheme.has_offset) return kInteger<Codes<kBits>, kRun, false>;
   }
@@ -67,6 +67,11 @@ void prepare(const Layout& layout, std::span<const float* const> rows, Normaliza
   }
 }
 
+void multiply(const PanelProduct& product, int tokens, float* sums) {
+  std::fill_n(sums, tokens * kPanelRows, 0.0F);
+  format_of(*product.layout).multiply(product, tokens, sums);
+}
+
 HWY_INLINE Floats result_of(const PanelProduct& product, const float* sums, int row, int rows) {
   const Floats bias =
       product.bias == nullptr ? hn::Zero(kF32) : load(product.bias + row, rows - row);
@@ -74,17 +79,18 @@ HWY_INLINE Floats result_of(const PanelProduct& product, const float* sums, int 
 }
 
 void project(const PanelJob& job) {
-  HWY_ALIGN float sums[kBlockTokens][kPanelRows];
-  HWY_ALIGN float up_sums[kBlockTokens][kPanelRows];
+  HWY_ALIGN float sums[kBlockTokens * kPanelRows];
+  HWY_ALIGN float up_sums[kBlockTokens * kPanelRows];
   const bool gated = job.up.panel != nullptr;
-  format_of(*job.product.layout).multiply(job.product, job.tokens, sums[0]);
-  if (gated) format_of(*job.up.layout).multiply(job.up, job.tokens, up_sums[0]);
+  multiply(job.product, job.tokens, sums);
+  if (gated) multiply(job.up, job.tokens, up_sums);
   for (int token = 0; token < job.tokens; ++token) {
     for (int row = 0; row < job.rows; row += kLanes) {
       const int64_t at = token * job.stride + row;
-      Floats result = result_of(job.product, sums[token], row, job.rows);
+      Floats result = result_of(job.product, sums + token * kPanelRows, row, job.rows);
       if (gated)
-        result = swiglu(job.activation, result, result_of(job.up, up_sums[token], row, job.rows));
+        result = swiglu(job.activation, result,
+                        result_of(job.up, up_sums + token * kPanelRows, row, job.rows));
       if (job.residual != nullptr) result = result + load(job.residual + at, job.rows - row);
       store(result, job.output + at, job.rows - row);
     }

@@ -22,6 +22,7 @@
 namespace quern::cpu {
 
 constexpr int kChunk = kSuperblock;
+constexpr int kSmallestGroup = kRun / 2;
 /// The columns that one lane of an integer dot product sums.
 constexpr int kQuad = 4;
 constexpr int kQuadsInRun = kRun / kQuad;

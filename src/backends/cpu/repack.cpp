@@ -1,6 +1,8 @@
 #include "backends/cpu/repack.h"
 
+#include <array>
 #include <cstring>
+#include <utility>
 
 namespace quern::cpu {
 namespace {
@@ -12,14 +14,14 @@ void put(uint8_t* array, int index, T value) {
 
 // One row's part of one chunk.
 struct Piece {
-  Row source;
+  const Row& source;
   int first;  // column
   int width;
   int row;  // within the panel
   uint8_t* chunk;
 };
 
-void repack_floats(const Weight& weight, const Layout& layout, Piece piece) {
+void repack_floats(const Weight& weight, const Layout& layout, const Piece& __restrict piece) {
   const Type type = weight.encoding.type;
   const int rows = layout.panel_rows();
   const int64_t stride = weight.column_step * block_bytes(type);
@@ -58,20 +60,44 @@ void put_field(const uint8_t* codes, int lanes, uint8_t* words) {
   }
 }
 
-template <int kBits>
-void repack_codes(Encoding encoding, int lanes, Piece piece) {
-  constexpr int kLow = low_field_bits(kBits);
-  const int half_bytes = kBits * lanes * kQuad;
-  uint8_t* words = piece.chunk + piece.row / lanes * half_bytes + piece.row % lanes * kQuad;
-  for (int column = 0; column < piece.width; column += kRun, words += 2 * half_bytes) {
-    uint8_t codes[kRun];
-    read_codes(encoding, piece.source, (piece.first + column) / kRun, codes);
-    put_field<0, kLow>(codes, lanes, words);
-    if constexpr (kBits > kLow) put_field<kLow, kBits - kLow>(codes, lanes, words);
+// A quantized piece, free of its file's layout.
+struct Contents {
+  uint8_t codes[kChunk];
+  GroupScale groups[kChunk / kSmallestGroup];
+};
+
+// Compiled for each type, so that the readers' switches fold away.
+template <Type kType>
+[[gnu::flatten]] void read_contents(const Encoding& stored, int group, const Piece& piece,
+                                    Contents& __restrict contents) {
+  Encoding encoding = stored;
+  encoding.type = kType;
+  for (int column = 0; column < piece.width; column += kRun) {
+    read_codes(encoding, piece.source, (piece.first + column) / kRun, contents.codes + column);
+  }
+  for (int index = 0; index * group < piece.width; ++index) {
+    contents.groups[index] = read_scale(encoding, piece.source, piece.first + index * group);
   }
 }
 
-// Every value came from this form, so none is rounded.
+// By Type, of which `affine` is the last.
+constexpr auto kReaders = []<size_t... kTypes>(std::index_sequence<kTypes...>) {
+  return std::array{read_contents<static_cast<Type>(kTypes)>...};
+}(std::make_index_sequence<static_cast<size_t>(Type::affine) + 1>());
+
+template <int kBits>
+void put_codes(const uint8_t* codes, int lanes, const Piece& piece) {
+  constexpr int kLow = low_field_bits(kBits);
+  const int half_bytes = kBits * lanes * kQuad;
+  uint8_t* words = piece.chunk + (piece.row < lanes ? piece.row * kQuad
+                                                    : half_bytes + (piece.row - lanes) * kQuad);
+  for (int column = 0; column < piece.width; column += kRun, words += 2 * half_bytes) {
+    put_field<0, kLow>(codes + column, lanes, words);
+    if constexpr (kBits > kLow) put_field<kLow, kBits - kLow>(codes + column, lanes, words);
+  }
+}
+
+// Every value came from this form, so none is rounded. Exponents below 2^-126 become zero.
 void put_scale(ScaleForm form, uint8_t* array, int index, float value) {
   switch (form) {
     case ScaleForm::f32: return put(array, index, value);
@@ -82,7 +108,7 @@ void put_scale(ScaleForm form, uint8_t* array, int index, float value) {
   }
 }
 
-void repack_scales(Encoding encoding, const Layout& layout, Piece piece) {
+void put_scales(const GroupScale* groups, const Layout& layout, const Piece& piece) {
   const Scheme scheme = *layout.scheme;
   const int rows = layout.panel_rows();
   uint8_t* upper = piece.chunk + layout.code_bytes(piece.width);
@@ -90,7 +116,7 @@ void repack_scales(Encoding encoding, const Layout& layout, Piece piece) {
   uint8_t* offsets = scales + layout.scale_bytes(piece.width);
   for (int column = 0, index = piece.row; column < piece.width;
        column += scheme.group, index += rows) {
-    const GroupScale group = read_scale(encoding, piece.source, piece.first + column);
+    const GroupScale group = *groups++;
     if (scheme.scale_form != ScaleForm::two_level) {
       put_scale(scheme.scale_form, scales, index, group.scale);
       if (scheme.has_offset) put_scale(scheme.scale_form, offsets, index, group.offset);
@@ -107,16 +133,19 @@ void repack_scales(Encoding encoding, const Layout& layout, Piece piece) {
   }
 }
 
-void repack_piece(const Weight& weight, const Layout& layout, const Piece& piece) {
+void repack_piece(const Weight& weight, const Layout& layout, const Piece& piece,
+                  Contents& contents) {
   if (!layout.scheme) return repack_floats(weight, layout, piece);
-  repack_scales(weight.encoding, layout, piece);
+  kReaders[static_cast<size_t>(weight.encoding.type)](weight.encoding, layout.scheme->group, piece,
+                                                      contents);
+  put_scales(contents.groups, layout, piece);
   switch (layout.scheme->bits) {
-    case 2: return repack_codes<2>(weight.encoding, layout.lanes, piece);
-    case 3: return repack_codes<3>(weight.encoding, layout.lanes, piece);
-    case 4: return repack_codes<4>(weight.encoding, layout.lanes, piece);
-    case 5: return repack_codes<5>(weight.encoding, layout.lanes, piece);
-    case 6: return repack_codes<6>(weight.encoding, layout.lanes, piece);
-    default: return repack_codes<8>(weight.encoding, layout.lanes, piece);
+    case 2: return put_codes<2>(contents.codes, layout.lanes, piece);
+    case 3: return put_codes<3>(contents.codes, layout.lanes, piece);
+    case 4: return put_codes<4>(contents.codes, layout.lanes, piece);
+    case 5: return put_codes<5>(contents.codes, layout.lanes, piece);
+    case 6: return put_codes<6>(contents.codes, layout.lanes, piece);
+    default: return put_codes<8>(contents.codes, layout.lanes, piece);
   }
 }
 
@@ -126,11 +155,13 @@ void repack_panel(const Weight& weight, int64_t matrix, int64_t first_row, const
                   uint8_t* panel) {
   const int64_t rows = std::min<int64_t>(layout.panel_rows(), weight.rows - first_row);
   const int full_chunk = layout.chunk_bytes(kChunk);
+  Contents contents;
   for (int row = 0; row < rows; ++row) {
     const Row source = weight.row(matrix, first_row + row);
     uint8_t* chunk = panel;
     for (int first = 0; first < layout.columns; first += kChunk, chunk += full_chunk) {
-      repack_piece(weight, layout, {source, first, layout.chunk_width(first), row, chunk});
+      repack_piece(weight, layout, {source, first, layout.chunk_width(first), row, chunk},
+                   contents);
     }
   }
 }

@@ -93,8 +93,6 @@ class ChunkScales {
   }
 
  private:
-  static constexpr int kSmallestGroup = 16;
-
   int index(int column, int half) const {
     return (column >> group_shift_) * kPanelRows + half * kLanes;
   }

@@ -6,7 +6,6 @@
 #define QUERN_CPU_VECTOR_INL_H
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cmath>
@@ -40,7 +39,10 @@ class Prefetcher {
       : next_(static_cast<const uint8_t*>(first)), lines_(ceil_div(bytes, steps * kCacheLine)) {}
 
   HWY_INLINE void step() {
-    for (int line = 0; line < lines_; ++line, next_ += kCacheLine) __builtin_prefetch(next_, 0, 2);
+    const uint8_t* end = next_ + lines_ * kCacheLine;
+    do {
+      __builtin_prefetch(next_, 0, 2);
+    } while ((next_ += kCacheLine) != end);
   }
 
  private:
@@ -151,18 +153,26 @@ inline void add_scaled(const float* base, float scale, const float* term, int si
   }
 }
 
-/// Sums for a panel's rows and a tile's tokens, as [token][row].
-struct Sums {
-  float* data;
-  int stride;
-  bool started;  // otherwise they start from zero
+/// A tile's sums while they are in registers. In memory they are [token][row], `stride` apart.
+template <int kTokens>
+struct TileSums {
+  HWY_INLINE TileSums(const float* memory, int stride) {
+    HWY_UNROLL(12)
+    for (int token = 0; token < kTokens; ++token, memory += stride) {
+      vectors[token][0] = hn::LoadU(kF32, memory);
+      vectors[token][1] = hn::LoadU(kF32, memory + kLanes);
+    }
+  }
 
-  HWY_INLINE Floats get(int token, int half) const {
-    return started ? hn::LoadU(kF32, data + token * stride + half * kLanes) : hn::Zero(kF32);
+  HWY_INLINE void store(float* memory, int stride) const {
+    HWY_UNROLL(12)
+    for (int token = 0; token < kTokens; ++token, memory += stride) {
+      hn::StoreU(vectors[token][0], kF32, memory);
+      hn::StoreU(vectors[token][1], kF32, memory + kLanes);
+    }
   }
-  HWY_INLINE void set(int token, int half, Floats sums) const {
-    hn::StoreU(sums, kF32, data + token * stride + half * kLanes);
-  }
+
+  Floats vectors[kTokens][2];
 };
 
 /// Calls `Kernel::run<count>(arguments...)`, for a count from 1 to `kMost`.
