@@ -218,13 +218,6 @@ Values run_poisoned(Loaded& loaded, const Step& step, int index, const Values& e
   return results;
 }
 
-Floats run_whole(Loaded& loaded, const Step& step) {
-  const int plan = loaded.plan_of(step);
-  loaded.executor->submit(plan, step.batch);
-  loaded.executor->collect();
-  return loaded.read(step, loaded.program.plans[plan].output);
-}
-
 auto order(const Bucket& bucket) {
   return std::tuple(bucket.tokens, !bucket.decode, bucket.wanted);
 }
@@ -275,6 +268,13 @@ void Loaded::write(const Step& step, ValueId value, Floats rows) {
   executor->write(plan_of(step), value, rows);
 }
 
+Floats Loaded::run(const Step& step) {
+  const int plan = plan_of(step);
+  executor->submit(plan, step.batch);
+  executor->collect();
+  return read(step, program.plans[plan].output);
+}
+
 std::string check_ops(const Backend& backend, const BackendOptions& options,
                       const Scenario& scenario, const Scenario& expected) {
   const std::unique_ptr<Backend> reference_backend = open_reference_backend({});
@@ -309,9 +309,9 @@ std::string check_steps(const Backend& backend, const Scenario& scenario, float 
   Loaded second(backend, scenario);
   const int width = scenario.graph.values.back().width;
   for (const Step& step : scenario.steps) {
-    const Floats expected = run_whole(reference, step);
-    const Floats got = run_whole(first, step);
-    const Floats again = run_whole(second, step);
+    const Floats expected = reference.run(step);
+    const Floats got = first.run(step);
+    const Floats again = second.run(step);
     if (!step.checked) continue;
     std::string fault = compare(got, expected, width, {noise});
     if (fault.empty()) fault = compare_bits(got, again, width);

@@ -22,6 +22,8 @@ class Loaded {
   std::vector<float> read(const Step& step, ValueId value);
   /// Writes `rows` and fills the rest of the bucket's rows with NaN.
   void write(const Step& step, ValueId value, std::vector<float> rows);
+  /// Runs a whole step and gives its output.
+  std::vector<float> run(const Step& step);
 
   Program program;
   std::unique_ptr<Executor> executor;

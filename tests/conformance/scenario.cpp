@@ -132,4 +132,29 @@ void Scenario::add_sequences(const Schedule& schedule) {
   }
 }
 
+void trace_small_model(Scenario& scenario, const Encoding& encoding) {
+  constexpr int kWidth = 256;
+  const auto project = [&](Tensor x, int rows) {
+    return linear(x, scenario.layer(encoding, rows, x.width(), true));
+  };
+  const auto attend = [&](Tensor stream, const Window& window) {
+    const Tensor x = scenario.normed(stream, kWidth);
+    const Tensor query = scenario.rotated(scenario.normed(project(x, kWidth), 64), 64);
+    const Tensor key = scenario.rotated(scenario.normed(project(x, 128), 64), 64);
+    const Tensor value = project(x, 128);
+    const AttentionOptions options{64, 0.08F, window, scenario.random.uniform(1, 4, 0, 2)};
+    return stream + project(attention(query, key, value, options), kWidth);
+  };
+  const auto expert = [&] { return scenario.layer(encoding, kWidth, kWidth, true, 4); };
+
+  Tensor stream = attend(scenario.input(kWidth), {15, 0});
+  Tensor x = scenario.normed(stream, kWidth);
+  const Tensor gate = project(x, 512);
+  stream = attend(stream + project(swiglu(gate, project(x, 512)), kWidth), {});
+  const Tensor scores = scenario.input(4);
+  x = scenario.normed(stream, kWidth);
+  stream = stream + experts(x, scores, {expert(), expert(), expert(), 2});
+  project(scenario.normed(wanted_rows(stream), kWidth), scenario.nan_token());
+}
+
 }  // namespace quern::conformance

@@ -63,4 +63,8 @@ class Scenario {
   int vocabulary_;
 };
 
+/// Two blocks: a windowed one with a dense layer, then an unbounded one with experts. Routing comes
+/// from a table, since a rounding could tip a router's choice.
+void trace_small_model(Scenario& scenario, const Encoding& encoding);
+
 }  // namespace quern::conformance

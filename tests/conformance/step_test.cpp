@@ -59,40 +59,11 @@ TEST_P(Conformance, NarrowToTheWantedRows) {
   }
 }
 
-constexpr int kModelWidth = 256;
-constexpr int kModelVocabulary = 199;
-
-// Two blocks: a windowed one with a dense layer, then an unbounded one with experts. Routing comes
-// from a table, since a rounding could tip a router's choice.
-void trace_model(Scenario& scenario, const Encoding& encoding) {
-  const auto project = [&](Tensor x, int rows) {
-    return linear(x, scenario.layer(encoding, rows, x.width(), true));
-  };
-  const auto attend = [&](Tensor stream, const Window& window) {
-    const Tensor x = scenario.normed(stream, kModelWidth);
-    const Tensor query = scenario.rotated(scenario.normed(project(x, kModelWidth), 64), 64);
-    const Tensor key = scenario.rotated(scenario.normed(project(x, 128), 64), 64);
-    const Tensor value = project(x, 128);
-    const AttentionOptions options{64, 0.08F, window, scenario.random.uniform(1, 4, 0, 2)};
-    return stream + project(attention(query, key, value, options), kModelWidth);
-  };
-  const auto expert = [&] { return scenario.layer(encoding, kModelWidth, kModelWidth, true, 4); };
-
-  Tensor stream = attend(scenario.input(kModelWidth), {15, 0});
-  Tensor x = scenario.normed(stream, kModelWidth);
-  const Tensor gate = project(x, 512);
-  stream = attend(stream + project(swiglu(gate, project(x, 512)), kModelWidth), {});
-  const Tensor scores = scenario.input(4);
-  x = scenario.normed(stream, kModelWidth);
-  stream = stream + experts(x, scores, {expert(), expert(), expert(), 2});
-  project(scenario.normed(wanted_rows(stream), kModelWidth), kModelVocabulary);
-}
-
 TEST_P(Conformance, WholeStepsOfASmallModel) {
   // About twenty roundings to bf16 lie on a path through the model, and seven to int8.
   for (const auto& [type, noise] : {std::pair{Type::bf16, 0.008F}, {Type::q4_k, 0.016F}}) {
-    Scenario scenario(kModelVocabulary);
-    trace_model(scenario, {type});
+    Scenario scenario;
+    trace_small_model(scenario, {type});
     scenario.add_sequences({{0, 0, 0}, {{70, 9, 0}, {1, 1, 20}, {1, 1, 1}, {1, 0, 0}}});
     std::erase_if(scenario.steps, [](const Step& step) { return !step.checked; });  // no history
     scenario.steps[0].batch.wanted = {69, 78};
@@ -108,8 +79,8 @@ Tokens collect(Executor& executor) {
 }
 
 TEST_P(Conformance, ChainedStepsTakeTheTokensOfTheStepBefore) {
-  Scenario scenario(kModelVocabulary);
-  trace_model(scenario, {Type::q8_0});
+  Scenario scenario;
+  trace_small_model(scenario, {Type::q8_0});
   scenario.add_sequences({{0, 0, 0}, {{5, 9, 2}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}}});
   std::erase_if(scenario.steps, [](const Step& step) { return !step.checked; });
   scenario.steps[0].batch.wanted = {4, 13, 15};

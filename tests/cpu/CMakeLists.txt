@@ -1,0 +1,1 @@
+quern_test(cpu backend_test.cpp threads_test.cpp USES quern_conformance quern_cpu)

@@ -1,0 +1,96 @@
+// What the CPU backend promises beyond conformance.
+#include "backends/cpu/backend.h"
+
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+#include <new>
+
+#include "conformance/harness.h"
+#include "support/errors.h"
+
+namespace {
+std::atomic<int64_t> allocations = 0;
+}  // namespace
+
+void* operator new(size_t size) {
+  ++allocations;
+  if (void* memory = std::malloc(size)) return memory;
+  throw std::bad_alloc();
+}
+void* operator new(size_t size, const std::nothrow_t&) noexcept {
+  return std::malloc(size);
+}
+void operator delete(void* memory) noexcept {
+  std::free(memory);
+}
+void operator delete(void* memory, size_t) noexcept {
+  std::free(memory);
+}
+
+namespace quern::conformance {
+namespace {
+
+TEST(CpuBackend, AStepAllocatesNothing) {
+  Scenario scenario;
+  trace_small_model(scenario, {Type::q4_k});
+  scenario.add_sequences({{0, 700}, {{130, 7}, {1, 1}, {0, 1}}});
+  const auto backend = open_cpu_backend({.threads = 2});
+  const Loaded loaded(*backend, scenario);
+  const int64_t before = allocations;
+  ASSERT_GT(before, 0);
+  for (const Step& step : scenario.steps) loaded.executor->submit(loaded.plan_of(step), step.batch);
+  EXPECT_EQ(allocations, before);
+}
+
+TEST(CpuBackend, BitsDoNotDependOnTheThreadCount) {
+  Scenario scenario;
+  trace_small_model(scenario, {Type::q4_k});
+  scenario.add_sequences({{0, 0}, {{530, 7}, {1, 1}}});
+  const auto one = open_cpu_backend({.threads = 1});
+  const auto five = open_cpu_backend({.threads = 5});
+  Loaded first(*one, scenario);
+  Loaded second(*five, scenario);
+  for (const Step& step : scenario.steps) {
+    if (!step.checked) continue;
+    EXPECT_TRUE(first.run(step) == second.run(step));
+  }
+}
+
+TEST(CpuBackend, MatricesStayPacked) {
+  const auto backend = open_cpu_backend({});
+  for (const Encoding& encoding : every_encoding()) {
+    Scenario scenario(1);
+    const Tensor x = scenario.input(2304);
+    linear(x, scenario.layer(encoding, 64, x.width()));
+    scenario.add_steps({{1}});
+    const std::vector<Weight>& weights = scenario.graph.weights;
+    const int64_t table = weights[0].bytes();
+    EXPECT_LE(backend->footprint(Loaded(*backend, scenario).program).weights - table,
+              weights[1].bytes() * 105 / 100)
+        << to_string(encoding);
+  }
+}
+
+TEST(CpuBackend, RoundingToInt8KeepsANanVisible) {
+  for (const std::string& instruction_set : cpu_instruction_sets()) {
+    Scenario scenario(1);
+    std::vector<float> values(96, 1);
+    values[37] = NAN;
+    linear(scenario.input(96, values), scenario.layer({Type::q4_0}, 1, 96));
+    scenario.add_steps({{1}});
+    const auto backend = open_cpu_backend({}, instruction_set);
+    EXPECT_TRUE(std::isnan(Loaded(*backend, scenario).run(scenario.steps[0])[0]))
+        << instruction_set;
+  }
+}
+
+TEST(CpuBackend, AnUnknownInstructionSetIsRefused) {
+  EXPECT_THAT(testing::error_of([] { open_cpu_backend({}, "MMX"); }),
+              ::testing::HasSubstr("this build and machine offer " + cpu_instruction_sets()[0]));
+}
+
+}  // namespace
+}  // namespace quern::conformance
