@@ -123,10 +123,9 @@ Weight bf16_weight(int rows, const std::vector<float>& values) {
 }
 
 std::vector<Encoding> every_encoding() {
-  std::vector<Encoding> encodings;
-  for (int type = 0; type < static_cast<int>(Type::affine); ++type) {
-    encodings.push_back({static_cast<Type>(type)});
-  }
+  std::vector<Encoding> encodings(static_cast<size_t>(Type::affine));
+  for (size_t type = 0; type < encodings.size(); ++type)
+    encodings[type].type = static_cast<Type>(type);
   encodings.push_back({.type = Type::mxfp4, .exponent_excess = 14});
   encodings.push_back({.type = Type::bf16, .multiplier = 4});
   for (const int bits : {2, 3, 4, 5, 6, 8}) {

@@ -3,32 +3,11 @@
 
 #include <gmock/gmock.h>
 
-#include <atomic>
 #include <cmath>
-#include <cstdlib>
-#include <new>
 
 #include "conformance/harness.h"
+#include "support/allocations.h"
 #include "support/errors.h"
-
-namespace {
-std::atomic<int64_t> allocations = 0;
-}  // namespace
-
-void* operator new(size_t size) {
-  ++allocations;
-  if (void* memory = std::malloc(size)) return memory;
-  throw std::bad_alloc();
-}
-void* operator new(size_t size, const std::nothrow_t&) noexcept {
-  return std::malloc(size);
-}
-void operator delete(void* memory) noexcept {
-  std::free(memory);
-}
-void operator delete(void* memory, size_t) noexcept {
-  std::free(memory);
-}
 
 namespace quern::conformance {
 namespace {
@@ -39,10 +18,10 @@ TEST(CpuBackend, AStepAllocatesNothing) {
   scenario.add_sequences({{0, 700}, {{130, 7}, {1, 1}, {0, 1}}});
   const auto backend = open_cpu_backend({.threads = 2});
   const Loaded loaded(*backend, scenario);
-  const int64_t before = allocations;
+  const int64_t before = testing::allocations();
   ASSERT_GT(before, 0);
   for (const Step& step : scenario.steps) loaded.executor->submit(loaded.plan_of(step), step.batch);
-  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(testing::allocations(), before);
 }
 
 TEST(CpuBackend, BitsDoNotDependOnTheThreadCount) {
