@@ -201,7 +201,7 @@ int Config::whole_number(std::string_view key, int least, std::optional<int> oth
   const json* value = find(key, !otherwise);
   if (value == nullptr) return *otherwise;
   const double number = value->is_number() ? value->get<double>() : -1;
-  if (!(number >= least && number <= kLargestDimension) || number != std::floor(number)) {
+  if (number < least || number > kLargestDimension || number != std::floor(number)) {
     refuse(key, fmt::format("a whole number from {} to {}", least, kLargestDimension));
   }
   return static_cast<int>(number);

@@ -19,11 +19,11 @@ std::string replaced(std::string name, std::string_view from, std::string_view t
 }
 
 // Lists some outputs of a fused projection, or of its bias, as a tensor of their own.
-void add_outputs(Checkpoint& checkpoint, std::string name, const Weight& fused, int64_t first,
-                 int64_t count, int64_t step) {
+void add_outputs(Checkpoint& checkpoint, const std::string& name, const Weight& fused,
+                 int64_t first, int64_t count, int64_t step) {
   Weight part = name.ends_with(".bias") ? slice_columns(fused, first, count, step)
                                         : slice_rows(fused, first, count, step);
-  add_tensor(checkpoint, std::move(name), std::move(part));
+  add_tensor(checkpoint, name, std::move(part));
 }
 
 void require_outputs(const Checkpoint& checkpoint, const std::string& name, const Weight& fused,

@@ -26,7 +26,7 @@ Weight transposed(Weight weight);
 Weight slice_columns(Weight weight, int64_t first, int64_t count, int64_t step = 1);
 
 /// Lists a weight under a new name.
-void add_tensor(Checkpoint& checkpoint, std::string name, Weight weight);
+void add_tensor(Checkpoint& checkpoint, const std::string& name, Weight weight);
 
 /// Marks the Q and K projections as stored with the two halves of each head interleaved. Their
 /// biases, which no stride can reorder, are copied.

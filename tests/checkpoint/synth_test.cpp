@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <fstream>
 
 #include "checkpoint/checkpoint.h"
 #include "models/registry.h"
@@ -103,6 +104,47 @@ TEST(Synth, PresetsHaveThePublishedParameterCounts) {
     }
     EXPECT_EQ(parameters, expected) << name;
   }
+}
+
+// Headers only: the weights are holes in the files.
+Checkpoint open_hollow(const std::vector<FilePlan>& files) {
+  for (const FilePlan& file : files) {
+    std::filesystem::create_directories(file.path.parent_path());
+    std::ofstream out(file.path, std::ios::binary);
+    for (const Piece& piece : file.pieces) {
+      if (const auto* bytes = std::get_if<std::string>(&piece.content)) {
+        out.seekp(piece.offset) << *bytes;
+      }
+    }
+    out.close();
+    std::filesystem::resize_file(file.path, file.size);
+  }
+  return open_checkpoint(files.front().path);
+}
+
+TEST(Synth, FullSizeGptOssHasThePublishedLayout) {
+  const TemporaryFolder folder;
+  const auto open = [&](Planner plan, const char* name) {
+    Checkpoint checkpoint =
+        open_hollow(plan({presets().at("gpt-oss-20b").architecture, folder.path() / name}));
+    EXPECT_EQ(trace_network(checkpoint).layers, 24) << name;
+    return checkpoint;
+  };
+  open(plan_gguf, "gguf");
+  for (const Checkpoint& checkpoint : {open(plan_safetensors, "safetensors"),
+                                       open(plan_original, "original"), open(plan_mlx, "mlx")}) {
+    int64_t bytes = 0;
+    for (const auto& [name, weight] : checkpoint.tensors) bytes += weight.bytes();
+    EXPECT_EQ(bytes, 13'761'264'768) << checkpoint.format;
+  }
+
+  const Checkpoint metal = open(plan_metal, "model.bin");
+  const auto start_of = [&](const char* name) { return metal.tensors.at(name).codes.data; };
+  const uint8_t* first_experts = start_of("model.layers.0.mlp.experts.gate_proj.weight");
+  EXPECT_EQ(first_experts - start_of("model.embed_tokens.weight"), 3'583'279'104);
+  EXPECT_EQ(start_of("model.layers.1.mlp.experts.gate_proj.weight") - first_experts, 423'575'552);
+  EXPECT_EQ(metal.config.section("rope_scaling").number("beta_fast"), 32);
+  EXPECT_EQ(metal.config.section("rope_scaling").number("beta_slow"), 1);
 }
 
 TEST(Synth, BytesDependOnTheSeedAlone) {
