@@ -9,12 +9,6 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// An upper bound on the noise, from the exponent alone, which spares most tokens their logarithms.
-float noise_bound(float uniform) {
-  const int exponent = static_cast<int>(read_as<uint32_t>(&uniform) >> 23) - 127;
-  return static_cast<float>(-exponent) * 0.6932F;
-}
-
 }  // namespace
 
 int32_t HostSampler::draw(std::span<float> logits, const Draw& draw,
@@ -33,10 +27,7 @@ int32_t HostSampler::draw(std::span<float> logits, const Draw& draw,
   float best_score = -kInfinity;
   for (int32_t token = 0; token < std::ssize(logits); ++token) {
     if (logits[token] < lowest) continue;
-    const float scaled = (logits[token] - largest) / draw.temperature;
-    const float uniform = token_uniform(draw.key, token);
-    if (scaled + noise_bound(uniform) < best_score) continue;
-    const float score = scaled + gumbel_noise(uniform);
+    const float score = noisy_score(logits[token], token, draw, best_score);
     if (score > best_score) {
       best_score = score;
       best = token;

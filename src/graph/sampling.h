@@ -47,9 +47,14 @@ QUERN_SHARED float token_uniform(uint64_t key, int token) {
   return fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
 }
 
-/// The token with the largest logit / temperature + noise is a fair draw from the softmax.
-QUERN_SHARED float gumbel_noise(float uniform) {
-  return -logf(-log1pf(-uniform));
+/// A logit plus Gumbel noise: the token with the highest score is a fair draw from the softmax.
+/// Gives minus infinity, and spares two logarithms, when the score cannot reach `to_beat`.
+QUERN_SHARED float noisy_score(float logit, int token, const Draw& draw, float to_beat) {
+  const float uniform = token_uniform(draw.key, token);
+  const int exponent = static_cast<int>(read_as<uint32_t>(&uniform) >> 23) - 127;
+  const float most_noise = static_cast<float>(-exponent) * 0.6932F;
+  if (logit + draw.temperature * most_noise < to_beat) return -INFINITY;
+  return logit - draw.temperature * logf(-log1pf(-uniform));
 }
 
 QUERN_SHARED float adjusted(float logit, const Adjustment& adjustment) {

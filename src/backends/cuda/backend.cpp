@@ -1,0 +1,171 @@
+// The module's entry point: finds the GPU, and says what it can run and fuse.
+#include "graph/backend.h"
+
+#include <algorithm>
+
+#include "backends/cuda/executor.h"
+#include "backends/cuda/kernels/attention.h"
+#include "backends/cuda/kernels/matmul.h"
+#include "backends/cuda/kernels/probes.h"
+#include "backends/cuda/resources.h"
+#include "backends/cuda/schedule.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "base/threads.h"
+
+namespace quern::cuda {
+namespace {
+
+using Reason = std::optional<std::string>;
+
+cudaDeviceProp find_gpu() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorInsufficientDriver) {
+    fail(Fault::unsupported, "found no NVIDIA driver for CUDA {} or later", CUDART_VERSION / 1000);
+  }
+  if (status != cudaSuccess || count == 0)
+    fail(Fault::unsupported, "found no NVIDIA GPU: {}", cudaGetErrorString(status));
+  cudaDeviceProp gpu{};
+  check(cudaGetDeviceProperties(&gpu, 0), "describe the GPU");
+  const int architecture = gpu.major * 10 + gpu.minor;
+  if (gpu.major < 8)
+    fail(Fault::unsupported, "{} is sm_{}, but quern needs sm_80 or later", gpu.name, architecture);
+  check(cudaSetDevice(0), "open the GPU");
+  if (compiled_architecture() == 0) {
+    fail(Fault::unsupported,
+         "this build has no code for {}; rebuild with CMAKE_CUDA_ARCHITECTURES={}", gpu.name,
+         architecture);
+  }
+  return gpu;
+}
+
+Device limits_of(const cudaDeviceProp& gpu) {
+  Device device{gpu.multiProcessorCount, static_cast<int>(gpu.sharedMemPerBlockOptin)};
+  if (environment("QUERN_CUDA_GENERAL").value_or("0") != "0") {
+    device.shared_bytes = std::min(device.shared_bytes, 99 << 10);  // what every gaming card has
+  } else {
+    device.overlap = compiled_architecture() >= 90;
+    device.hopper = kHopperKernels && gpu.major == 9;
+  }
+  return device;
+}
+
+Reason refuses_projection(const Weight& weight) {
+  if (weight.columns % 8 == 0) return {};
+  return fmt::format("{} has {} columns, which is not a multiple of 8", weight.name,
+                     weight.columns);
+}
+
+Reason refuses_experts(const Graph& graph, const op::Experts& experts) {
+  const Weight& gate = graph.weights[experts.gate.weight];
+  const Weight& up = graph.weights[experts.up.weight];
+  if (gate.matrices > Router::kMostExperts || experts.active > Router::kMostActive) {
+    return fmt::format("it chooses {} of {} experts, and the limit is {} of {}", experts.active,
+                       gate.matrices, Router::kMostActive, Router::kMostExperts);
+  }
+  if (gate.encoding != up.encoding) {
+    return fmt::format("{} is {} but {} is {}", gate.name, to_string(gate.encoding), up.name,
+                       to_string(up.encoding));
+  }
+  const Reason reason = refuses_projection(gate);
+  return reason ? reason : refuses_projection(graph.weights[experts.down.weight]);
+}
+
+Reason refuses_attention(const Graph& graph, const op::Attention& attention) {
+  const int head_size = graph.caches[attention.cache].head_size;
+  if (head_size % 2 == 0 && head_size <= kLargestHead && attention.scale > 0) return {};
+  return fmt::format(
+      "heads must be even and at most {} wide, with a positive scale; these are {} wide",
+      kLargestHead, head_size);
+}
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const BackendOptions& options)
+      : options_(options), gpu_(find_gpu()), device_(limits_of(gpu_)) {
+    if (options_.threads <= 0) options_.threads = default_thread_count();
+  }
+
+  std::string name() const override { return "cuda"; }
+  std::string description() const override { return gpu_.name; }
+  int step_tokens() const override { return 8192; }
+  Precision activation_precision() const override { return Precision::bf16; }
+
+  int64_t available_memory() const override {
+    constexpr int64_t kReserved = 256 << 20;  // for kernels, graphs and staging
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "report its memory");
+    return std::max<int64_t>(static_cast<int64_t>(free) - kReserved, 0);
+  }
+
+  double measure_bandwidth() const override {
+    const int64_t bytes =
+        std::clamp<int64_t>(available_memory() >> 20 << 20, 128 << 20, int64_t{4} << 30);
+    const DeviceMemory memory = allocate_device(bytes);
+    const Stream stream = create_stream();
+    const Event start = create_event(cudaEventDefault);
+    const Event end = create_event(cudaEventDefault);
+    check(cudaMemsetAsync(memory.get(), 0x5a, bytes, stream.get()), "clear memory");
+    double best = 0;
+    for (int pass = 0; pass < 5; ++pass) {
+      check(cudaEventRecord(start.get(), stream.get()), "time a kernel");
+      read_all({device_, stream.get()}, {memory.get(), bytes});
+      check(cudaEventRecord(end.get(), stream.get()), "time a kernel");
+      finish(stream.get());
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "time a kernel");
+      best = std::max(best, 1e3 * static_cast<double>(bytes) / milliseconds);
+    }
+    return best;
+  }
+
+  Reason refuses(const Graph& graph, const Op& op) const override {
+    return std::visit(
+        Overloaded{
+            [&](const op::Linear& linear) {
+              return refuses_projection(graph.weights[linear.projections[0].weight]);
+            },
+            [&](const op::Experts& experts) { return refuses_experts(graph, experts); },
+            [&](const op::Attention& attention) { return refuses_attention(graph, attention); },
+            [](const auto&) { return Reason(); },
+        },
+        op);
+  }
+
+  bool accepts(Fusion fusion, const Graph& graph, const Op& fused,
+               const Bucket& bucket) const override {
+    const auto* linear = std::get_if<op::Linear>(&fused);
+    switch (fusion) {
+      case Fusion::gated_linear:
+        return graph.weights[linear->projections[0].weight].encoding ==
+               graph.weights[linear->projections[1].weight].encoding;
+      case Fusion::joined_linear: return linear->projections.size() <= Epilogue::kMostDestinations;
+      case Fusion::input_norm:
+        return runs_as_matvec(device_, options_.keep_f32, graph, fused, bucket);
+      default: return true;
+    }
+  }
+
+  Footprint footprint(const Program& program) const override {
+    return measure_program(program, device_, options_);
+  }
+
+  std::unique_ptr<Executor> load(const Program& program, const Progress& progress) const override {
+    return load_program(program, device_, options_, progress);
+  }
+
+ private:
+  BackendOptions options_;
+  cudaDeviceProp gpu_;
+  Device device_;
+};
+
+}  // namespace
+}  // namespace quern::cuda
+
+extern "C" __attribute__((visibility("default"))) quern::Backend* quern_open_backend(
+    const quern::BackendOptions* options) {
+  return new quern::cuda::CudaBackend(*options);
+}

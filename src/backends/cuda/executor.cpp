@@ -1,0 +1,216 @@
+#include "backends/cuda/executor.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cuda/kernels/probes.h"
+#include "backends/cuda/schedule.h"
+#include "backends/cuda/step_input.h"
+#include "base/error.h"
+
+namespace quern::cuda {
+namespace {
+
+// Replays one recorded graph for each plan. The sampler's kernels follow it, since which of them
+// are needed changes from step to step.
+class GpuExecutor final : public Executor {
+ public:
+  GpuExecutor(const Program& program, const Device& device, const BackendOptions& options,
+              const Progress& progress)
+      : program_(program),
+        footprint_(measure_program(program, device, options)),
+        stream_(create_stream()),
+        launch_{device, stream_.get()},
+        weight_memory_(allocate_device(footprint_.weights)),
+        work_memory_(allocate_device(footprint_.cache + footprint_.working)),
+        carver_(work_memory_.get()),
+        workspace_(program, device, carver_) {
+    check(cudaMemsetAsync(work_memory_.get(), 0, workspace_.zeroed_bytes, launch_.stream),
+          "clear memory");
+    WeightStore weights(program.graph, options.keep_f32, weight_memory_.get());
+    for (const Plan& plan : program.plans)
+      schedules_.push_back(schedule(program, plan, device, workspace_, weights));
+    weights.upload(device, options.threads, progress);
+    for (const Schedule& each : schedules_) recordings_.push_back(record_schedule(each, nullptr));
+    for (Flight& flight : flights_) {
+      flight = {.step = allocate_pinned(step_capacity(program)),
+                .adjustments =
+                    allocate_pinned(program.capacity.adjustments * int64_t{sizeof(Adjustment)}),
+                .tokens = allocate_pinned(most_draws(program) * int64_t{sizeof(int32_t)}),
+                .done = create_event(cudaEventDisableTiming)};
+    }
+    collected_.reserve(most_draws(program));
+  }
+
+  ~GpuExecutor() override { cudaStreamSynchronize(launch_.stream); }
+
+  int depth() const override { return kDepth; }
+
+  void submit(int plan, const Batch& batch) override {
+    start(plan, batch, recordings_[plan], launch_);
+  }
+
+  std::span<const int32_t> collect() override {
+    const Flight& flight = flights_[finished_++ % kDepth];
+    check(cudaEventSynchronize(flight.done.get()), "run a step");
+    const auto* tokens = reinterpret_cast<const int32_t*>(flight.tokens.get());
+    collected_.assign(tokens, tokens + flight.draws);
+    return collected_;
+  }
+
+  void read(int plan, ValueId value, std::span<float> rows) override {
+    const Slot& slot = program_.plans[plan].slots[value];
+    if (slot.precision == Precision::f32)
+      return copy_now(rows.data(), workspace_.arena + slot.offset, rows.size_bytes());
+    std::vector<uint16_t> narrow(rows.size());
+    copy_now(narrow.data(), workspace_.arena + slot.offset, rows.size_bytes() / 2);
+    std::ranges::transform(narrow, rows.begin(), from_bf16);
+  }
+
+  void write(int plan, ValueId value, std::span<const float> rows) override {
+    const Slot& slot = program_.plans[plan].slots[value];
+    if (slot.precision == Precision::f32)
+      return copy_now(workspace_.arena + slot.offset, rows.data(), rows.size_bytes());
+    std::vector<uint16_t> narrow(rows.size());
+    std::ranges::transform(rows, narrow.begin(), to_bf16);
+    copy_now(workspace_.arena + slot.offset, narrow.data(), rows.size_bytes() / 2);
+  }
+
+  void run_op(int plan, int op, const Batch& batch) override {
+    send(plan, batch, flights_[0]);
+    for (const Kernel& kernel : schedules_[plan].kernels) {
+      if (kernel.op == op) kernel.launch(launch_);
+    }
+    finish(launch_.stream);
+  }
+
+  // Events between kernels would keep them from overlapping. Instead each kernel notes when its
+  // inputs were ready, and is charged with the time until the next one's were.
+  std::vector<KernelTime> profile(int plan, const Batch& batch) override {
+    const std::vector<Kernel>& kernels = schedules_[plan].kernels;
+    std::vector<uint64_t> nanoseconds(kernels.size() + 2);
+    const size_t bytes = nanoseconds.size() * sizeof(uint64_t);
+    const DeviceMemory memory = allocate_device(static_cast<int64_t>(bytes));
+    auto* stamps = reinterpret_cast<uint64_t*>(memory.get());
+    const Recording recording = record_schedule(schedules_[plan], stamps);
+    check(cudaGraphUpload(recording.get(), launch_.stream), "record a step");
+    start(plan, batch, recording, stamped(stamps + kernels.size()));
+    if (batch.draws.empty()) mark(stamped(stamps + kernels.size()));
+    mark(stamped(stamps + kernels.size() + 1));
+    collect();
+    copy_now(nanoseconds.data(), stamps, bytes);
+
+    const auto seconds = [&](size_t index) {
+      return static_cast<double>(nanoseconds[index + 1] - nanoseconds[index]) * 1e-9;
+    };
+    std::vector<KernelTime> times;
+    times.reserve(kernels.size() + 1);
+    for (const Kernel& kernel : kernels)
+      times.push_back(
+          {kernel.name, seconds(times.size()), kernel.cost ? kernel.cost(batch) : Cost{}});
+    times.push_back({"sample", seconds(kernels.size())});
+    return times;
+  }
+
+  // The runtime tells only what the whole card holds, which it keeps once the program is loaded.
+  int64_t peak_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "report its memory");
+    return static_cast<int64_t>(total - free);
+  }
+
+ private:
+  static constexpr int kDepth = 2;
+
+  // The host's side of one step in flight.
+  struct Flight {
+    PinnedMemory step;
+    PinnedMemory adjustments;
+    PinnedMemory tokens;
+    Event done;
+    size_t draws = 0;
+  };
+
+  Launch stamped(uint64_t* stamp) const { return {launch_.device, launch_.stream, stamp}; }
+
+  Recording record_schedule(const Schedule& schedule, uint64_t* stamps) const {
+    return record(launch_.stream, [&] {
+      for (const Kernel& kernel : schedule.kernels)
+        kernel.launch(stamped(stamps == nullptr ? nullptr : stamps++));
+    });
+  }
+
+  void start(int plan, const Batch& batch, const Recording& recording, const Launch& sampling) {
+    if (started_ - finished_ == kDepth)
+      fail(Fault::internal, "more than {} steps are in flight", kDepth);
+    Flight& flight = flights_[started_ % kDepth];
+    send(plan, batch, flight);
+    check(cudaGraphLaunch(recording.get(), launch_.stream), "start a step");
+    flight.draws = batch.draws.size();
+    if (flight.draws > 0)
+      sample(sampling, sampler_params(program_.plans[plan], flight), batch.draws);
+    check(cudaEventRecord(flight.done.get(), launch_.stream), "start a step");
+    ++started_;
+  }
+
+  void send(int plan, const Batch& batch, const Flight& flight) const {
+    const int64_t bytes =
+        write_step(flight.step.get(), program_, program_.plans[plan].bucket, batch);
+    copy_bytes(launch_.stream, workspace_.step, flight.step.get(), bytes);
+    if (batch.adjustments.empty()) return;
+    std::ranges::copy(batch.adjustments, reinterpret_cast<Adjustment*>(flight.adjustments.get()));
+    copy_bytes(launch_.stream, workspace_.adjustments, flight.adjustments.get(),
+               std::ssize(batch.adjustments) * int64_t{sizeof(Adjustment)});
+  }
+
+  SamplerParams sampler_params(const Plan& plan, const Flight& flight) const {
+    return {.logits = reinterpret_cast<float*>(workspace_.arena + plan.slots[plan.output].offset),
+            .vocabulary = program_.graph.values[plan.output].width,
+            .draws = step_at(workspace_.step, program_, plan.bucket).draws,
+            .adjustments = workspace_.adjustments,
+            .states = workspace_.draw_states,
+            .tokens = workspace_.drawn_tokens,
+            .host_tokens = reinterpret_cast<int32_t*>(flight.tokens.get())};
+  }
+
+  void copy_now(void* to, const void* from, size_t bytes) const {
+    copy_bytes(launch_.stream, to, from, static_cast<int64_t>(bytes));
+    finish(launch_.stream);
+  }
+
+  const Program& program_;
+  Footprint footprint_;
+  Stream stream_;
+  Launch launch_;
+  DeviceMemory weight_memory_;
+  DeviceMemory work_memory_;
+  Carver carver_;
+  Workspace workspace_;
+  std::vector<Schedule> schedules_;
+  std::vector<Recording> recordings_;
+  std::array<Flight, kDepth> flights_;
+  uint64_t started_ = 0;
+  uint64_t finished_ = 0;
+  std::vector<int32_t> collected_;
+};
+
+}  // namespace
+
+Footprint measure_program(const Program& program, const Device& device,
+                          const BackendOptions& options) {
+  Carver memory;
+  const Workspace workspace(program, device, memory);
+  WeightStore weights(program.graph, options.keep_f32, nullptr);
+  int64_t scratch = 0;
+  for (const Plan& plan : program.plans)
+    scratch = std::max(scratch, schedule(program, plan, device, workspace, weights).scratch_bytes);
+  return {weights.bytes(), workspace.cache_bytes, memory.used() - workspace.cache_bytes + scratch};
+}
+
+std::unique_ptr<Executor> load_program(const Program& program, const Device& device,
+                                       const BackendOptions& options, const Progress& progress) {
+  return std::make_unique<GpuExecutor>(program, device, options, progress);
+}
+
+}  // namespace quern::cuda

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cuda/kernels/rows.h"
+#include "backends/cuda/kernels/step.h"
+#include "graph/ops.h"
+
+namespace quern::cuda {
+
+constexpr int kLargestHead = 512;
+
+/// Kernels exist for heads of 64, 128, 256 and 512. Other sizes are padded with zeros.
+constexpr int padded_head_size(int head_size) {
+  int padded = 64;
+  while (padded < head_size) padded *= 2;
+  return padded;
+}
+
+struct HeadInput {
+  Operand values;  // [rows, heads, head_size]
+  NormParams norm;
+  RopeParams rope;
+};
+
+struct AttentionParams {
+  Step step;
+  int row_capacity = 0;
+  HeadInput query;
+  HeadInput key;
+  HeadInput value;
+  Operand output;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  float scale = 1;
+  Window window;
+  const float* sinks = nullptr;
+
+  // bf16 [pages, kv_heads, kPageSize, padded head size].
+  void* key_cache = nullptr;
+  void* value_cache = nullptr;
+  int cache_pages = 0;
+  int cache_group = 0;
+
+  void* queries = nullptr;  // from `append` to the prompt kernels: bf16 [rows, heads, padded]
+
+  // Blocks of `decode_attention` that share a sequence's keys leave their parts here.
+  int splits = 1;
+  void* partials = nullptr;
+  unsigned* arrivals = nullptr;
+};
+
+/// Transforms queries and keys, and writes keys and values to the cache.
+void append(const Launch& launch, const AttentionParams& params);
+/// Attention for spans of any length, after `append`.
+void prompt_attention(const Launch& launch, const AttentionParams& params);
+constexpr int kLargestHopperHead = 128;
+void hopper_attention(const Launch& launch, const AttentionParams& params);
+
+constexpr int kLargestDecodeHead = 256;
+/// Sets `splits` so that the GPU is full, and gives the bytes that `partials` needs.
+int64_t plan_decode_splits(const Device& device, AttentionParams& params);
+/// `append` and attention in one kernel, for spans of one token.
+void decode_attention(const Launch& launch, const AttentionParams& params);
+
+}  // namespace quern::cuda

@@ -1,0 +1,364 @@
+// Attention for one new token of each sequence.
+//
+// A block takes up to eight query heads that share a cached head, and a run of the old keys. Its
+// warps take turns at 16 keys, which go from global memory straight into tensor-core fragments: a
+// dot product does not care in which order its columns come. Keys are the 16-row operand and heads
+// the 8-column one. Old keys are final, so they load while the kernel before still runs; the new
+// key and the sink join as two more parts when the warps' softmaxes are merged.
+#include <algorithm>
+
+#include "backends/cuda/kernels/heads.cuh"
+
+namespace quern::cuda {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarp;
+constexpr int kHeads = kWarps;  // in a block; a warp prepares and merges one
+constexpr int kTurn = 16;
+constexpr int kRound = kWarps * kTurn;
+constexpr int kFewestSplitKeys =
+    4 * kRound;  // fewer are done before a merge across blocks would be
+constexpr int kMostSplits = kWarp;
+
+/// A softmax over some of the keys, for one head.
+template <int Padded>
+struct alignas(8) Part {
+  float largest;
+  float total;
+  float sums[Padded];
+};
+
+template <int Padded>
+struct Shared {
+  alignas(16) Bf16 queries[kHeads][Padded];
+  Bf16 new_key[Padded];
+  Bf16 new_value[Padded];
+  Part<Padded> parts[kHeads][kWarps];
+};
+
+// One warp's keys: positions `first` to `end`, in turns that start at multiples of 16.
+template <int Padded>
+class KeyStream {
+ public:
+  QUERN_DEVICE KeyStream(const AttentionParams& params, const CachedHead& cached, int first,
+                         int end)
+      : params_(params),
+        cached_(cached),
+        first_(first),
+        end_(end),
+        position_((first / kTurn + warp_index()) * kTurn) {
+    if (position_ >= end) return;
+    const int row = cached.row(position_);
+    load_keys(position_, row);
+    load_values(position_, row);
+    for (int ahead = position_ + kRound; ahead < min(end, position_ + kFewestSplitKeys);
+         ahead += kRound) {
+      const int next = cached.row(ahead);
+      if (lane_index() < 2)
+        prefetch_range(
+            head_at<Padded>(lane_index() == 0 ? params.key_cache : params.value_cache, next),
+            kTurn * Padded * 2);
+    }
+  }
+
+  QUERN_DEVICE void attend(Shared<Padded>& shared) {
+    for (; position_ < end_; position_ += kRound) {
+      const int next = position_ + kRound;
+      const int next_row = next < end_ ? cached_.row(next) : 0;
+      float scores[4] = {};  // keys fragment_row() and 8 further, each by two heads
+      score(shared, scores);
+      load_keys(next, next_row);
+      weigh(scores);
+      load_values(next, next_row);
+    }
+#pragma unroll
+    for (int head = 0; head < 2; ++head) {
+      Part<Padded>& part = shared.parts[2 * fragment_pair() + head][warp_index()];
+      for (int distance = 4; distance < kWarp; distance *= 2)
+        total_[head] += __shfl_xor_sync(kAllLanes, total_[head], distance);
+      if (fragment_row() == 0) {
+        part.largest = largest_[head];
+        part.total = total_[head];
+      }
+#pragma unroll
+      for (int i = 0; i < kSlabs * 4; ++i) {
+        *reinterpret_cast<float2*>(part.sums + i / 4 * 64 + 8 * fragment_row() + i % 4 * 2) = {
+            sums_[i][head], sums_[i][2 + head]};
+      }
+    }
+  }
+
+ private:
+  static constexpr int kSlabs = Padded / 64;
+
+  struct alignas(16) Chunk {
+    uint32_t pairs[4];
+  };
+
+  QUERN_DEVICE bool visible(int position) const { return position >= first_ && position < end_; }
+
+  QUERN_DEVICE Chunk load_chunk(void* cache, int position, int row, int key, int column) const {
+    Chunk chunk = {};
+    if (visible(position + key))
+      chunk = *reinterpret_cast<const Chunk*>(head_at<Padded>(cache, row + key) + column);
+    return chunk;
+  }
+
+  QUERN_DEVICE void load_keys(int position, int row) {
+#pragma unroll
+    for (int i = 0; i < kSlabs * 4; ++i) {
+      keys_[i / 2][i % 2] = load_chunk(params_.key_cache, position, row, i % 2 * 8 + fragment_row(),
+                                       i / 2 * 32 + 8 * fragment_pair());
+    }
+  }
+
+  QUERN_DEVICE void load_values(int position, int row) {
+#pragma unroll
+    for (int i = 0; i < kSlabs * 4; ++i) {
+      const int key = i % 4 / 2 * 8 + 2 * fragment_pair() + i % 2;
+      values_[i / 4][i % 4] =
+          load_chunk(params_.value_cache, position, row, key, i / 4 * 64 + 8 * fragment_row());
+    }
+  }
+
+  QUERN_DEVICE void score(const Shared<Padded>& shared, float (&scores)[4]) const {
+#pragma unroll
+    for (int i = 0; i < kSlabs * 2; ++i) {
+      const Chunk query = *reinterpret_cast<const Chunk*>(shared.queries[fragment_row()] + i * 32 +
+                                                          8 * fragment_pair());
+#pragma unroll
+      for (int pair = 0; pair < 4; pair += 2) {
+        const uint32_t keys[4] = {keys_[i][0].pairs[pair], keys_[i][1].pairs[pair],
+                                  keys_[i][0].pairs[pair + 1], keys_[i][1].pairs[pair + 1]};
+        mma(scores, keys, query.pairs[pair], query.pairs[pair + 1]);
+      }
+    }
+  }
+
+  QUERN_DEVICE void weigh(float (&scores)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      scores[i] = visible(position_ + i / 2 * 8 + fragment_row())
+                      ? scores[i] * (params_.scale * kLog2E)
+                      : -INFINITY;
+    }
+#pragma unroll
+    for (int head = 0; head < 2; ++head) {
+      float largest = fmaxf(fmaxf(scores[head], scores[2 + head]), largest_[head]);
+#pragma unroll
+      for (int distance = 4; distance < kWarp; distance *= 2)
+        largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));
+      const float shrink = fast_exp2(largest_[head] - largest);
+      largest_[head] = largest;
+      scores[head] = fast_exp2(scores[head] - largest);
+      scores[2 + head] = fast_exp2(scores[2 + head] - largest);
+      total_[head] = total_[head] * shrink + scores[head] + scores[2 + head];
+#pragma unroll
+      for (auto& sum : sums_) {
+        sum[head] *= shrink;
+        sum[2 + head] *= shrink;
+      }
+    }
+    const uint32_t weights[2] = {transpose_matrix(pack(scores[0], scores[1])),
+                                 transpose_matrix(pack(scores[2], scores[3]))};
+    // Product i gives this lane columns 2 (i % 4) and the next of its chunk, so each register needs
+    // one column of two keys.
+#pragma unroll
+    for (int i = 0; i < kSlabs * 4; ++i) {
+      uint32_t columns[4];
+#pragma unroll
+      for (int r = 0; r < 4; ++r) {
+        const Chunk* two_keys = values_[i / 4] + r / 2 * 2;
+        columns[r] = __byte_perm(two_keys[0].pairs[i % 4], two_keys[1].pairs[i % 4],
+                                 r % 2 == 0 ? 0x5410 : 0x7632);
+      }
+      mma(sums_[i], columns, weights[0], weights[1]);
+    }
+  }
+
+  const AttentionParams& params_;
+  const CachedHead& cached_;
+  int first_;
+  int end_;
+  int position_;
+  Chunk keys_[kSlabs * 2][2];  // [32 columns][key]
+  Chunk values_[kSlabs][4];    // [64 columns][key]
+  // For the lane's two heads.
+  float largest_[2] = {kNoScore, kNoScore};
+  float total_[2] = {};  // over this lane's keys
+  float sums_[kSlabs * 4][4] = {};
+};
+
+// A Part in a warp's registers. A lane holds two columns of each 64.
+template <int Padded>
+class Merged {
+ public:
+  /// Merges up to 32 parts. `other_score` bounds the scores that `add` will be given.
+  QUERN_DEVICE Merged(const Part<Padded>* parts, int count, float other_score) {
+    const bool present = lane_index() < count;
+    const float largest = present ? parts[lane_index()].largest : kNoScore;
+    const float total = present ? parts[lane_index()].total : 0;
+    largest_ = fmaxf(warp_max(largest), other_score);
+    const float weight = fast_exp2(largest - largest_);
+    total_ = warp_sum(weight * total);
+    constexpr int kAtOnce = 8;
+    for (int first = 0; first < count; first += kAtOnce) {
+#pragma unroll
+      for (int part = first; part < first + kAtOnce; ++part) {
+        const float share = __shfl_sync(kAllLanes, present ? weight : 0, part);
+#pragma unroll
+        for (int i = 0; i < kPairs; ++i) {
+          const float2 sum =
+              *reinterpret_cast<const float2*>(parts[min(part, count - 1)].sums + column(i));
+          sums_[i] = {sums_[i].x + share * sum.x, sums_[i].y + share * sum.y};
+        }
+      }
+    }
+  }
+
+  /// A null value is a sink's.
+  QUERN_DEVICE void add(float score, const Bf16* value) {
+    const float weight = fast_exp2(score - largest_);
+    total_ += weight;
+#pragma unroll
+    for (int i = 0; value != nullptr && i < kPairs; ++i) {
+      const float2 pair = pair_at(value, i);
+      sums_[i] = {sums_[i].x + weight * pair.x, sums_[i].y + weight * pair.y};
+    }
+  }
+
+  QUERN_DEVICE void save(Part<Padded>& part) const {
+    if (lane_index() == 0) {
+      part.largest = largest_;
+      part.total = total_;
+    }
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) *reinterpret_cast<float2*>(part.sums + column(i)) = sums_[i];
+  }
+
+  QUERN_DEVICE void finish(const AttentionParams& params, int64_t head_index) const {
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      if (column(i) >= params.head_size) continue;
+      store2(params.output, head_index * params.head_size + column(i),
+             {__fdividef(sums_[i].x, total_), __fdividef(sums_[i].y, total_)});
+    }
+  }
+
+  QUERN_DEVICE static float dot(const Bf16* left, const Bf16* right) {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i)
+      sum += pair_at(left, i).x * pair_at(right, i).x + pair_at(left, i).y * pair_at(right, i).y;
+    return warp_sum(sum);
+  }
+
+ private:
+  static constexpr int kPairs = Padded / 64;
+  QUERN_DEVICE static int column(int i) { return 64 * i + 2 * lane_index(); }
+  QUERN_DEVICE static float2 pair_at(const Bf16* head, int i) {
+    return widen(*reinterpret_cast<const uint32_t*>(head + column(i)));
+  }
+
+  float largest_;
+  float total_;
+  float2 sums_[kPairs] = {};
+};
+
+QUERN_SHARED int blocks_per_kv_head(const AttentionParams& params) {
+  return ceil_div(params.heads / params.kv_heads, kHeads);
+}
+
+// The grid is [blocks of heads, sequences, splits].
+template <int Padded>
+__global__ __launch_bounds__(
+    kThreads, Padded == 64 ? 3
+              : Padded == 128
+                  ? 2
+                  : 1) void decode_attention_kernel(const __grid_constant__ AttentionParams params,
+                                                    uint64_t* stamp) {
+  extern __shared__ __align__(128) uint8_t shared_bytes[];
+  auto& shared = *reinterpret_cast<Shared<Padded>*>(shared_bytes);
+  const int row = blockIdx.y;
+  const int split = blockIdx.z;
+  if (row >= params.step.counts->tokens) return await_inputs(stamp);
+
+  const int position = params.step.spans[row].position;
+  const int first_key = max(position - params.window.behind, 0);
+  const int origin = first_key / kTurn * kTurn;
+  const int split_keys =
+      max(round_up(ceil_div(position - origin, params.splits), kRound), kFewestSplitKeys);
+  const int splits = max(ceil_div(position - origin, split_keys), 1);
+  if (split >= splits) return;  // split 0 waits for the kernel before
+
+  const int warp = warp_index();
+  const int group = params.heads / params.kv_heads;
+  const int kv_head = blockIdx.x / blocks_per_kv_head(params);
+  const int in_group = blockIdx.x % blocks_per_kv_head(params) * kHeads + warp;
+  const int head = kv_head * group + min(in_group, group - 1);
+  const int64_t head_index = int64_t{row} * params.heads + head;
+  const CachedHead cached(params, row, kv_head);
+  KeyStream<Padded> stream(params, cached, max(origin + split * split_keys, first_key),
+                           min(origin + (split + 1) * split_keys, position));
+
+  // In the first split, warp 0 also prepares the new key and warp 1 the new value.
+  const bool takes_new = split == 0;
+  const float sink = takes_new ? sink_score(params, head) : -INFINITY;
+  const HeadPreparer<Padded> query_preparer(params.query, params.head_size, position);
+  const HeadPreparer<Padded> new_preparer(warp == 0 ? params.key : params.value, params.head_size,
+                                          position);
+  Bf16* new_slot =
+      head_at<Padded>(warp == 0 ? params.key_cache : params.value_cache, cached.row(position));
+  await_inputs(stamp);
+  const auto query = query_preparer.read(head_index);
+  if (takes_new && warp < 2) {
+    const auto fresh = new_preparer.read(int64_t{row} * params.kv_heads + kv_head);
+    new_preparer.write(fresh, warp == 0 ? shared.new_key : shared.new_value);
+    if (in_group < kHeads) new_preparer.write(fresh, new_slot);
+  }
+  query_preparer.write(query, shared.queries[warp]);
+  __syncthreads();
+  const float new_score = takes_new ? Merged<Padded>::dot(shared.queries[warp], shared.new_key) *
+                                          (params.scale * kLog2E)
+                                    : -INFINITY;
+  stream.attend(shared);
+  __syncthreads();
+
+  Merged<Padded> merged(shared.parts[warp], kWarps, fmaxf(new_score, sink));
+  if (takes_new) {
+    merged.add(new_score, shared.new_value);
+    merged.add(sink, nullptr);
+  }
+  const bool has_head = in_group < group;
+  if (splits == 1) return has_head ? merged.finish(params, head_index) : void();
+  Part<Padded>* parts =
+      reinterpret_cast<Part<Padded>*>(params.partials) + head_index * params.splits;
+  if (has_head) merged.save(parts[split]);
+  if (arrives_last(params.arrivals + row * gridDim.x + blockIdx.x, splits) && has_head) {
+    Merged<Padded>(parts, splits, kNoScore).finish(params, head_index);
+  }
+}
+
+}  // namespace
+
+int64_t plan_decode_splits(const Device& device, AttentionParams& params) {
+  const int blocks = params.row_capacity * params.kv_heads * blocks_per_kv_head(params);
+  const int for_the_window = params.window.behind / kFewestSplitKeys;
+  params.splits =
+      std::clamp(std::min(2 * device.multiprocessors / blocks, for_the_window), 1, kMostSplits);
+  int64_t bytes = 0;
+  with_head_size<kLargestDecodeHead>(params.head_size,
+                                     [&](auto padded) { bytes = sizeof(Part<padded.value>); });
+  return params.splits == 1 ? 0 : bytes * params.row_capacity * params.heads * params.splits;
+}
+
+void decode_attention(const Launch& launch, const AttentionParams& params) {
+  const dim3 grid(params.kv_heads * blocks_per_kv_head(params), params.row_capacity, params.splits);
+  with_head_size<kLargestDecodeHead>(params.head_size, [&](auto padded) {
+    launch_kernel(launch, decode_attention_kernel<padded.value>, grid, kThreads,
+                  sizeof(Shared<padded.value>), params);
+  });
+}
+
+}  // namespace quern::cuda

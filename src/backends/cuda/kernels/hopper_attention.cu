@@ -1,0 +1,142 @@
+// Flash attention on Hopper. One warpgroup feeds the copy engine, and three each take 64 queries.
+// They drift apart, so that one's softmax overlaps the others' products.
+#include "backends/cuda/kernels/hopper.cuh"
+#include "backends/cuda/kernels/query_tile.cuh"
+
+namespace quern::cuda {
+namespace {
+
+constexpr int kConsumerWarps = 12;
+constexpr int kThreads = kConsumerWarps * kWarp + kWarpgroup;
+constexpr int kQueries = 16 * kConsumerWarps;
+constexpr int kStages = 4;
+// The copy engine brings boxes of one page by 64 columns. A stage has two of keys and two of
+// values: two pages of a head of 64, or both halves of one page of a head of 128.
+constexpr int kBoxColumns = 64;
+constexpr int kBoxRowBytes = kBoxColumns * 2;
+constexpr int kBoxBytes = kPageSize * kBoxRowBytes;
+constexpr int kStageBytes = 4 * kBoxBytes;
+template <int Padded>
+constexpr int kKeys = 2 * kPageSize * kBoxColumns / Padded;
+
+struct KernelParams {
+  CUtensorMap keys;
+  CUtensorMap values;
+  AttentionParams attention;
+};
+
+QUERN_DEVICE int first_position(const QueryTile& tile) {
+  return tile.first_key(0) / kPageSize * kPageSize;
+}
+
+template <int Padded>
+QUERN_DEVICE void produce(const KernelParams& params, const QueryTile& tile,
+                          StageBarriers& barriers, uint32_t shared) {
+  const CachedHead cached = tile.cached_head();
+  const int last_page = tile.last_key(kQueries) / kPageSize * kPageSize;
+  StageBarriers::Cursor at;
+  for (int position = first_position(tile); position <= last_page;
+       position += kKeys<Padded>, at.advance(kStages)) {
+    // Past the end, the last page comes twice; the mask hides the second.
+    const int rows[2] = {cached.row(position),
+                         cached.row(min(position + kKeys<Padded> - kPageSize, last_page))};
+    barriers.acquire(at, kStageBytes);
+#pragma unroll
+    for (int box = 0; box < 4; ++box) {
+      const int byte = Padded == kBoxColumns ? 0 : box % 2 * kBoxRowBytes;
+      barriers.copy(at, shared + at.stage * kStageBytes + box * kBoxBytes,
+                    box < 2 ? params.keys : params.values, rows[box % 2], byte);
+    }
+  }
+}
+
+template <int Padded>
+QUERN_DEVICE void consume(const AttentionParams& params, const QueryTile& tile,
+                          StageBarriers& barriers, uint32_t shared, int warp) {
+  constexpr int kHalves = Padded / kBoxColumns;
+  uint32_t queries[Padded / 16][4];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const auto* pairs = reinterpret_cast<const uint32_t*>(
+        head_at<Padded>(params.queries, tile.head_index(16 * warp + 8 * half + fragment_row())));
+#pragma unroll
+    for (int i = 0; i < Padded / 8; ++i)
+      queries[i / 2][i % 2 * 2 + half] = pairs[4 * i + fragment_pair()];
+  }
+
+  OnlineSoftmax softmax(params, tile, 16 * warp);
+  float outputs[Padded / 8][4] = {};
+  const int last_key = tile.last_key(kQueries);
+  StageBarriers::Cursor at;
+  for (int position = first_position(tile); position <= last_key;
+       position += kKeys<Padded>, at.advance(kStages)) {
+    const uint32_t keys = shared + at.stage * kStageBytes;
+    const uint32_t values = keys + 2 * kBoxBytes;
+    float scores[kKeys<Padded> / 8][4];
+    barriers.await(at);
+    wgmma_begin();
+#pragma unroll
+    for (int step = 0; step < Padded / 16; ++step) {
+      wgmma(scores, queries[step],
+            tile_descriptor(keys) + (step / 4 * kBoxBytes + step % 4 * 32) / 16, step > 0);
+    }
+    wgmma_commit();
+    wgmma_await<0>();
+    pin(scores);
+
+    uint32_t weights[kKeys<Padded> / 16][4];
+    softmax.weigh(scores, position, weights, outputs);
+    pin(weights);
+    pin(outputs);
+    wgmma_begin();
+#pragma unroll
+    for (int step = 0; step < kKeys<Padded> / 16; ++step) {
+#pragma unroll
+      for (int half = 0; half < kHalves; ++half) {
+        wgmma<true>(reinterpret_cast<float (&)[8][4]>(outputs[8 * half]), weights[step],
+                    tile_descriptor(values) + (half * kBoxBytes + step * 16 * kBoxRowBytes) / 16);
+      }
+    }
+    wgmma_commit();
+    wgmma_await<0>();
+    pin(outputs);
+    barriers.release(at.stage);
+  }
+  softmax.finish(params, tile, 16 * warp, outputs, 0);
+}
+
+template <int Padded>
+__global__ __launch_bounds__(kThreads, 1) void hopper_attention_kernel(
+    const __grid_constant__ KernelParams params, uint64_t* stamp) {
+  extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
+  auto& barriers = *reinterpret_cast<StageBarriers*>(shared + kStages * kStageBytes);
+  barriers.initialize(kConsumerWarps);
+  const QueryTile tile(params.attention, kQueries);
+  await_inputs(stamp);
+  if (tile.count() == 0) return;
+  const int warp = warp_index();
+  if (warp >= kConsumerWarps) {
+    give_up_registers<32>();
+    if (threadIdx.x == kConsumerWarps * kWarp)
+      produce<Padded>(params, tile, barriers, shared_address(shared));
+  } else {
+    take_registers<160>();
+    consume<Padded>(params.attention, tile, barriers, shared_address(shared), warp);
+  }
+}
+
+}  // namespace
+
+void hopper_attention(const Launch& launch, const AttentionParams& params) {
+  with_head_size<kLargestHopperHead>(params.head_size, [&](auto padded) {
+    const auto map_of = [&](const void* cache) {
+      return tensor_map({cache, int64_t{params.cache_pages} * params.kv_heads * kPageSize,
+                         padded.value * 2, kPageSize, kBoxRowBytes, true});
+    };
+    launch_kernel(launch, hopper_attention_kernel<padded.value>, QueryTile::grid(params, kQueries),
+                  kThreads, kStages * kStageBytes + sizeof(StageBarriers),
+                  {map_of(params.key_cache), map_of(params.value_cache), params});
+  });
+}
+
+}  // namespace quern::cuda

@@ -1,0 +1,72 @@
+// Products of packed matrices and rows of activations. Three kernels share one epilogue:
+// `matvec` for up to eight rows, `gemm` for any number on any GPU, and `hopper_gemm` for many.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cuda/kernels/matrix.h"
+#include "backends/cuda/kernels/routing.h"
+#include "backends/cuda/kernels/rows.h"
+#include "graph/ops.h"
+
+namespace quern::cuda {
+
+/// Where the sums of a run of tiles go.
+struct Destination {
+  Operand output;
+  int width = 0;
+  int first_tile = 0;
+};
+
+struct Epilogue {
+  static constexpr int kMostDestinations = 3;
+  Destination destinations[kMostDestinations];
+  int destination_count = 1;
+  const float* bias = nullptr;  // [experts, tiles, 16]
+  bool gated = false;           // rows alternate between gate and up, and make one output
+  SwiGlu activation;
+  Operand residual;  // shaped like the only destination
+};
+
+struct MatvecParams {
+  static constexpr int kMostRows = 8;
+  enum class Mode : uint8_t {
+    dense,
+    spread,   // each row through each of its experts: [rows, in] to [rows, active, out]
+    combine,  // the weighted sum over each row's experts: [rows, active, in] to [rows, out]
+  };
+
+  Matrix matrix;
+  Mode mode = Mode::dense;
+  Operand input;
+  NormParams norm;
+  RowCount rows;
+  Router router;  // for `combine`, the kernel before must not be the one that wrote its scores
+  Epilogue epilogue;
+};
+bool matvec_fits(const Device& device, const MatvecParams& params);
+void matvec(const Launch& launch, const MatvecParams& params);
+
+struct GemmParams {
+  Matrix matrix;
+  const void* input = nullptr;  // bf16
+  RowCount rows;
+  const RowBlock* blocks = nullptr;  // for experts, in place of `rows.actual`
+  int block_capacity = 0;
+  Epilogue epilogue;
+  // Blocks that share a sum over columns leave their parts here.
+  int splits = 1;
+  void* partial_sums = nullptr;
+  unsigned* arrivals = nullptr;
+};
+
+constexpr int kGemmRows = 64;
+/// Sets `splits` so that the GPU is full, and gives the bytes that `partial_sums` needs.
+int64_t plan_gemm_splits(const Device& device, GemmParams& params);
+void gemm(const Launch& launch, const GemmParams& params);
+
+constexpr int kHopperGemmRows = 128;
+/// Only for codes of one term.
+void hopper_gemm(const Launch& launch, const GemmParams& params);
+
+}  // namespace quern::cuda

@@ -1,0 +1,214 @@
+// Thin names for the instructions that every GPU from sm_80 up has.
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cstdint>
+
+#include "backends/cuda/kernels/launch.h"
+#include "base/numeric.h"
+#include "graph/ops.h"
+
+#define QUERN_DEVICE __device__ __forceinline__
+
+namespace quern::cuda {
+
+using Bf16 = __nv_bfloat16;
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffff;
+constexpr float kLog2E = 1.44269504F;
+
+QUERN_DEVICE int lane_index() {
+  return threadIdx.x % kWarp;
+}
+
+// The whole warp must call this: the shuffle tells the compiler that the result is uniform.
+QUERN_DEVICE int warp_index() {
+  return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+}
+
+// In a tensor-core fragment, each four lanes share a row, and a lane holds two adjacent columns.
+QUERN_DEVICE int fragment_row() {
+  return lane_index() / 4;
+}
+QUERN_DEVICE int fragment_pair() {
+  return lane_index() % 4;
+}
+
+/// Waits for the kernel before this one, then lets the next one start. Every thread calls it before
+/// it writes to global memory or reads what that kernel wrote. Until then it may read weights, the
+/// step's input and the results of earlier kernels, which are complete.
+QUERN_DEVICE void await_inputs(uint64_t* stamp) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+  if (stamp != nullptr && (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
+    uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    *stamp = nanoseconds;
+  }
+}
+
+/// True in the last of `blocks` blocks to get here, which then sees what the others wrote. Leaves
+/// the counter at zero for the next launch.
+QUERN_DEVICE bool arrives_last(unsigned* counter, int blocks) {
+  __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(counter, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(last);
+}
+
+QUERN_DEVICE float warp_sum(float value) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+/// An unsigned number that sorts as the float does.
+QUERN_DEVICE uint32_t sortable(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0F);  // the sum makes -0 equal to 0
+  return bits >> 31 ? ~bits : bits | 0x80000000U;
+}
+QUERN_DEVICE float from_sortable(uint32_t key) {
+  return __uint_as_float(key >> 31 ? key & 0x7fffffffU : ~key);
+}
+
+QUERN_DEVICE float warp_max(float value) {
+  return from_sortable(__reduce_max_sync(kAllLanes, sortable(value)));
+}
+
+QUERN_DEVICE float fast_exp2(float power) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(power));
+  return result;
+}
+
+QUERN_DEVICE float activate(const SwiGlu& activation, float gate, float up) {
+  // Comparisons, unlike fminf, let a NaN through to be reported.
+  gate = gate > activation.limit ? activation.limit : gate;
+  up = fabsf(up) > activation.limit ? copysignf(activation.limit, up) : up;
+  return __fdividef(gate, 1 + fast_exp2(-kLog2E * activation.sharpness * gate)) *
+         (up + activation.up_offset);
+}
+
+// Two bf16 numbers in a word, the first in the low half.
+QUERN_DEVICE uint32_t pack(float first, float second) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+QUERN_DEVICE float2 widen(uint32_t pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U)};
+}
+QUERN_DEVICE uint32_t pair_fma(uint32_t left, uint32_t right, uint32_t addend) {
+  uint32_t result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(left), "r"(right), "r"(addend));
+  return result;
+}
+
+QUERN_DEVICE float load(const Operand& operand, int64_t index) {
+  return operand.f32 ? static_cast<const float*>(operand.data)[index]
+                     : __bfloat162float(static_cast<const Bf16*>(operand.data)[index]);
+}
+QUERN_DEVICE void store(const Operand& operand, int64_t index, float value) {
+  if (operand.f32) {
+    static_cast<float*>(operand.data)[index] = value;
+  } else {
+    static_cast<Bf16*>(operand.data)[index] = __float2bfloat16(value);
+  }
+}
+
+// For these, `index` is a multiple of the count.
+QUERN_DEVICE void store2(const Operand& operand, int64_t index, float2 value) {
+  if (operand.f32) {
+    *reinterpret_cast<float2*>(static_cast<float*>(operand.data) + index) = value;
+  } else {
+    *reinterpret_cast<uint32_t*>(static_cast<Bf16*>(operand.data) + index) = pack(value.x, value.y);
+  }
+}
+QUERN_DEVICE float4 load4(const Operand& operand, int64_t index) {
+  if (operand.f32)
+    return *reinterpret_cast<const float4*>(static_cast<const float*>(operand.data) + index);
+  const uint2 pairs =
+      *reinterpret_cast<const uint2*>(static_cast<const Bf16*>(operand.data) + index);
+  return {widen(pairs.x).x, widen(pairs.x).y, widen(pairs.y).x, widen(pairs.y).y};
+}
+QUERN_DEVICE void store4(const Operand& operand, int64_t index, float4 value) {
+  if (operand.f32) {
+    *reinterpret_cast<float4*>(static_cast<float*>(operand.data) + index) = value;
+  } else {
+    *reinterpret_cast<uint2*>(static_cast<Bf16*>(operand.data) + index) = {pack(value.x, value.y),
+                                                                           pack(value.z, value.w)};
+  }
+}
+
+QUERN_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts copying 16 bytes to shared memory, or writing zeros if they are not `present`.
+QUERN_DEVICE void copy_async(uint32_t shared, const void* global, bool present = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
+               "r"(present ? 16 : 0)
+               : "memory");
+}
+QUERN_DEVICE void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+/// Waits until at most `Pending` of this thread's committed groups are unfinished.
+template <int Pending>
+QUERN_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+QUERN_DEVICE void prefetch_line(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+/// Starts bringing a range into L2, on GPUs that overlap kernels. Both ends are 16-byte aligned.
+QUERN_DEVICE void prefetch_range(const void* global, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+#endif
+}
+
+/// Four 8x8 matrices; lane 8i + r gives the address of row r of matrix i.
+QUERN_DEVICE void load_matrices(uint32_t (&out)[4], uint32_t shared) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(shared)
+               : "memory");
+}
+QUERN_DEVICE void load_matrices_transposed(uint32_t (&out)[4], uint32_t shared) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])
+               : "r"(shared)
+               : "memory");
+}
+QUERN_DEVICE uint32_t transpose_matrix(uint32_t pair) {
+  uint32_t result;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(pair));
+  return result;
+}
+
+/// sum[16x8] += a[16x16] b[16x8]. A lane's sums are its pair in its row, then in the row 8 below.
+QUERN_DEVICE void mma(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+/// The offset of a row's 16-byte chunk in a shared tile, permuted so that a column of chunks covers
+/// all banks.
+QUERN_DEVICE uint32_t swizzled(int row, int chunk, int row_bytes) {
+  return row * row_bytes + (chunk ^ (row & 7)) * 16;
+}
+
+}  // namespace quern::cuda

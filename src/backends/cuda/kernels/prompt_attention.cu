@@ -1,0 +1,117 @@
+// Flash attention for every GPU. Values load while scores are computed, and the next keys while
+// values are weighed.
+#include "backends/cuda/kernels/query_tile.cuh"
+
+namespace quern::cuda {
+namespace {
+
+template <int Padded>
+struct Shape {
+  static constexpr int kWarps = Padded <= 128 ? 8 : 4;
+  static constexpr int kThreads = kWarps * kWarp;
+  static constexpr int kQueries = 16 * kWarps;
+  static constexpr int kKeys = Padded <= 128 ? 64 : 8192 / Padded;
+  // Registers hold 256 output columns, so two blocks share a head of 512.
+  static constexpr int kColumns = Padded < 256 ? Padded : 256;
+  static constexpr int kHeadBytes = Padded * 2;
+  static constexpr int kSharedBytes = (kQueries + kKeys) * kHeadBytes + kKeys * kColumns * 2;
+};
+
+// Has the block copy `Rows` rows, each from `source(row)`, to a swizzled tile.
+template <int Rows, int Columns, int Threads, typename Source>
+QUERN_DEVICE void copy_tile(uint32_t tile, Source source) {
+  constexpr int kChunks = Columns / 8;
+#pragma unroll 4
+  for (int index = threadIdx.x; index < Rows * kChunks; index += Threads) {
+    const int row = index / kChunks;
+    const int chunk = index % kChunks;
+    copy_async(tile + swizzled(row, chunk, Columns * 2), source(row) + chunk * 8);
+  }
+  commit_copies();
+}
+
+template <int Padded>
+__global__ __launch_bounds__(Shape<Padded>::kThreads) void prompt_attention_kernel(
+    const __grid_constant__ AttentionParams params, uint64_t* stamp) {
+  using S = Shape<Padded>;
+  extern __shared__ __align__(128) uint8_t shared[];
+  const uint32_t queries = shared_address(shared);
+  const uint32_t keys = queries + S::kQueries * S::kHeadBytes;
+  const uint32_t values = keys + S::kKeys * S::kHeadBytes;
+  const QueryTile tile(params, S::kQueries);
+  await_inputs(stamp);
+  if (tile.count() == 0) return;
+
+  const int lane = lane_index();
+  const int first_query = 16 * warp_index();
+  const int first_column = blockIdx.y * S::kColumns;
+  const int last_key = tile.last_key(S::kQueries);
+  const CachedHead cached = tile.cached_head();
+  const auto request_keys = [&](int position) {
+    const Bf16* first = head_at<Padded>(params.key_cache, cached.row(position));
+    copy_tile<S::kKeys, Padded, S::kThreads>(keys, [&](int key) { return first + key * Padded; });
+  };
+  const auto request_values = [&](int position) {
+    const Bf16* first = head_at<Padded>(params.value_cache, cached.row(position)) + first_column;
+    copy_tile<S::kKeys, S::kColumns, S::kThreads>(values,
+                                                  [&](int key) { return first + key * Padded; });
+  };
+
+  int position = tile.first_key(0) / S::kKeys * S::kKeys;
+  copy_tile<S::kQueries, Padded, S::kThreads>(
+      queries, [&](int query) { return head_at<Padded>(params.queries, tile.head_index(query)); });
+  request_keys(position);
+  OnlineSoftmax softmax(params, tile, first_query);
+  float outputs[S::kColumns / 8][4] = {};
+  for (; position <= last_key; position += S::kKeys) {
+    await_copies<0>();
+    __syncthreads();
+    request_values(position);
+    float scores[S::kKeys / 8][4] = {};
+#pragma unroll 4
+    for (int chunk = 0; chunk < Padded / 8; chunk += 2) {
+      uint32_t query[4];
+      load_matrices(query,
+                    queries + swizzled(first_query + lane % 16, chunk + lane / 16, S::kHeadBytes));
+#pragma unroll
+      for (int block = 0; block < S::kKeys / 8; block += 2) {
+        uint32_t key[4];
+        load_matrices(key, keys + swizzled((block + lane / 16) * 8 + lane % 8, chunk + lane / 8 % 2,
+                                           S::kHeadBytes));
+        mma(scores[block], query, key[0], key[1]);
+        mma(scores[block + 1], query, key[2], key[3]);
+      }
+    }
+
+    await_copies<0>();
+    __syncthreads();
+    if (position + S::kKeys <= last_key) request_keys(position + S::kKeys);
+    uint32_t weights[S::kKeys / 16][4];
+    softmax.weigh(scores, position, weights, outputs);
+#pragma unroll
+    for (int step = 0; step < S::kKeys / 16; ++step) {
+#pragma unroll
+      for (int block = 0; block < S::kColumns / 8; block += 2) {
+        uint32_t value[4];
+        load_matrices_transposed(
+            value, values + swizzled(step * 16 + lane % 16, block + lane / 16, S::kColumns * 2));
+        mma(outputs[block], weights[step], value[0], value[1]);
+        mma(outputs[block + 1], weights[step], value[2], value[3]);
+      }
+    }
+  }
+  softmax.finish(params, tile, first_query, outputs, first_column);
+}
+
+}  // namespace
+
+void prompt_attention(const Launch& launch, const AttentionParams& params) {
+  with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
+    using S = Shape<padded.value>;
+    const dim3 grid(QueryTile::grid(params, S::kQueries).x, padded.value / S::kColumns);
+    launch_kernel(launch, prompt_attention_kernel<padded.value>, grid, S::kThreads, S::kSharedBytes,
+                  params);
+  });
+}
+
+}  // namespace quern::cuda

@@ -1,0 +1,160 @@
+// What the two prompt attention kernels share: their tiles of queries, and the online softmax.
+#pragma once
+
+#include "backends/cuda/kernels/heads.cuh"
+
+namespace quern::cuda {
+
+/// A block's queries: consecutive (token, head) pairs of one span, over the heads that share one
+/// cached head, so that each key is fetched once for all of them.
+class QueryTile {
+ public:
+  /// An upper bound, since each span ends in a partial tile.
+  static dim3 grid(const AttentionParams& params, int tile_rows) {
+    const int queries = params.row_capacity * (params.heads / params.kv_heads);
+    return dim3((queries / tile_rows + params.step.span_capacity) * params.kv_heads);
+  }
+
+  QUERN_DEVICE QueryTile(const AttentionParams& params, int tile_rows)
+      : params_(params),
+        group_(params.heads / params.kv_heads),
+        kv_head_(blockIdx.x % params.kv_heads) {
+    int index = blockIdx.x / params.kv_heads;
+    const int spans = params.step.counts->spans;
+    for (; span_index_ < spans; ++span_index_) {
+      span_ = params.step.spans[span_index_];
+      const int tiles = ceil_div(span_.count * group_, tile_rows);
+      if (index < tiles) {
+        first_ = (tiles - 1 - index) * tile_rows;  // the tiles with the most keys start first
+        count_ = min(tile_rows, span_.count * group_ - first_);
+        return;
+      }
+      index -= tiles;
+    }
+  }
+
+  QUERN_DEVICE int count() const { return count_; }
+  QUERN_DEVICE CachedHead cached_head() const { return {params_, span_index_, kv_head_}; }
+
+  // A query past the end of the tile stands for the last one.
+  QUERN_DEVICE int head(int query) const { return kv_head_ * group_ + pair(query) % group_; }
+  /// Counts heads over all rows.
+  QUERN_DEVICE int64_t head_index(int query) const {
+    return int64_t{span_.first_row + token(query)} * params_.heads + head(query);
+  }
+  QUERN_DEVICE int first_key(int query) const {
+    return max(span_.position + token(query) - params_.window.behind, 0);
+  }
+  QUERN_DEVICE int last_key(int query) const {
+    return span_.position + min(token(query) + params_.window.ahead, span_.count - 1);
+  }
+
+ private:
+  QUERN_DEVICE unsigned pair(int query) const { return first_ + min(query, count_ - 1); }
+  QUERN_DEVICE int token(int query) const { return pair(query) / group_; }
+
+  const AttentionParams& params_;
+  int group_;
+  int kv_head_;
+  int span_index_ = 0;
+  Span span_;
+  int first_ = 0;
+  int count_ = 0;
+};
+
+/// The softmax of a warp's 16 queries, from `first` on, over keys that come a tile at a time.
+/// Scores and outputs are tensor-core results: [8-column block][4].
+class OnlineSoftmax {
+ public:
+  QUERN_DEVICE OnlineSoftmax(const AttentionParams& params, const QueryTile& tile, int first)
+      : scale_(params.scale * kLog2E),
+        all_see_from_(tile.first_key(first + 15)),
+        all_see_to_(tile.last_key(first)) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      first_key_[half] = tile.first_key(first + 8 * half + fragment_row());
+      last_key_[half] = tile.last_key(first + 8 * half + fragment_row());
+    }
+  }
+
+  /// Turns the scores of the keys from `position` on into weights, as `mma`'s first operand, and
+  /// shrinks the outputs so far to match.
+  template <int KeyBlocks, int OutputBlocks>
+  QUERN_DEVICE void weigh(float (&scores)[KeyBlocks][4], int position,
+                          uint32_t (&weights)[KeyBlocks / 2][4],
+                          float (&outputs)[OutputBlocks][4]) {
+    if (position < all_see_from_ || position + KeyBlocks * 8 - 1 > all_see_to_)
+      mask(scores, position);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float largest = -INFINITY;
+#pragma unroll
+      for (const auto& block : scores)
+        largest = fmaxf(largest, fmaxf(block[2 * half], block[2 * half + 1]));
+      largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
+      largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2));
+      largest = fmaxf(largest * scale_, largest_[half]);
+      const float shrink = fast_exp2(largest_[half] - largest);
+      largest_[half] = largest;
+      total_[half] *= shrink;
+#pragma unroll
+      for (auto& block : outputs) {
+        block[2 * half] *= shrink;
+        block[2 * half + 1] *= shrink;
+      }
+#pragma unroll
+      for (int block = 0; block < KeyBlocks; ++block) {
+        const float first = fast_exp2(scores[block][2 * half] * scale_ - largest);
+        const float second = fast_exp2(scores[block][2 * half + 1] * scale_ - largest);
+        total_[half] += first + second;
+        weights[block / 2][block % 2 * 2 + half] = pack(first, second);
+      }
+    }
+  }
+
+  /// Adds the sinks, divides, and stores the output columns from `first_column` on.
+  template <int OutputBlocks>
+  QUERN_DEVICE void finish(const AttentionParams& params, const QueryTile& tile, int first,
+                           const float (&outputs)[OutputBlocks][4], int first_column) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int query = first + 8 * half + fragment_row();
+      float total = total_[half] + __shfl_xor_sync(kAllLanes, total_[half], 1);
+      total += __shfl_xor_sync(kAllLanes, total, 2);
+      const float factor =
+          1 / (total + fast_exp2(sink_score(params, tile.head(query)) - largest_[half]));
+      const int64_t head = tile.head_index(query) * params.head_size;
+#pragma unroll
+      for (int block = 0; block < OutputBlocks; ++block) {
+        const int column = first_column + block * 8 + 2 * fragment_pair();
+        if (query >= tile.count() || column >= params.head_size) continue;
+        store2(params.output, head + column,
+               {outputs[block][2 * half] * factor, outputs[block][2 * half + 1] * factor});
+      }
+    }
+  }
+
+ private:
+  template <int KeyBlocks>
+  QUERN_DEVICE void mask(float (&scores)[KeyBlocks][4], int position) const {
+    position += 2 * fragment_pair();
+#pragma unroll
+    for (int i = 0; i < KeyBlocks * 4; ++i) {
+      const int key = i / 4 * 8 + i % 2;
+      const int half = i % 4 / 2;
+      if (key < first_key_[half] - position || key > last_key_[half] - position)
+        scores[i / 4][i % 4] = -INFINITY;
+    }
+  }
+
+  float scale_;
+  int all_see_from_;
+  int all_see_to_;
+  // For the lane's two queries.
+  int first_key_[2];
+  int last_key_[2];
+  float largest_[2] = {kNoScore, kNoScore};
+  float total_[2] = {};  // over this lane's keys
+};
+
+}  // namespace quern::cuda

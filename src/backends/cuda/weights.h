@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "backends/cuda/kernels/matrix.h"
+#include "backends/cuda/resources.h"
+#include "base/progress.h"
+#include "graph/graph.h"
+
+namespace quern::cuda {
+
+/// Weights that make one matrix: each in whole tiles after the last, or two with their rows
+/// alternating.
+struct Stack {
+  std::vector<Projection> parts;
+  bool alternating = false;
+};
+
+/// Gives each weight a place on the device when it is first asked for, and later fills them all.
+class WeightStore {
+ public:
+  WeightStore(const Graph& graph, bool keep_f32, uint8_t* base);
+
+  Matrix matrix(const Stack& stack);
+  /// f32, in the order of the matrix's rows. Null when no part has a bias.
+  const float* bias(const Stack& stack);
+  /// f32.
+  const float* vector(WeightId id);
+
+  int64_t bytes() const { return memory_.used(); }
+  void upload(const Device& device, int threads, const Progress& progress) const;
+
+ private:
+  using Key = std::pair<std::vector<WeightId>, bool>;
+  struct Vector {
+    float* target;
+    std::function<std::vector<float>()> values;
+  };
+
+  int tile_count(const Stack& stack) const;
+  std::vector<float> stacked_bias(const Stack& stack) const;
+  const float* add_vector(const Key& key, int64_t count,
+                          std::function<std::vector<float>()> values);
+
+  const Graph& graph_;
+  bool keep_f32_;
+  Carver memory_;
+  std::map<Key, Matrix> matrices_;
+  std::map<Key, Vector> vectors_;
+};
+
+/// The tiles that `rows` rows take.
+inline int tiles_for(int64_t rows) {
+  return static_cast<int>(ceil_div<int64_t>(rows, kTileRows));
+}
+
+}  // namespace quern::cuda
