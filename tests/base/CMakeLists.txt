@@ -1,0 +1,1 @@
+quern_test(base numeric_test.cpp threads_test.cpp)
