@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "conformance/device.h"
+#include "support/errors.h"
 
 namespace quern::conformance {
 namespace {
@@ -291,9 +292,22 @@ TEST_P(Conformance, ExpertsInDifferentEncodings) {
   const auto layer = [&](Type type) { return scenario.layer({type}, 256, 256, false, 4); };
   const Tensor x = scenario.input(256);
   experts(x, skewed_scores(scenario, 4),
-          {layer(Type::q4_k), layer(Type::q6_k), layer(Type::q8_0), 2});
+          {layer(Type::q4_k), layer(Type::q4_k), layer(Type::q6_k), 2});
   scenario.add_steps(kFewSizes);
   expect_conforms(scenario);
+}
+
+// CUDA keeps gate and up as one matrix.
+TEST_P(Conformance, ExpertsWithGateAndUpInDifferentEncodingsConformOrAreRefused) {
+  Scenario scenario;
+  const auto layer = [&](Type type) { return scenario.layer({type}, 256, 256, false, 4); };
+  const Tensor x = scenario.input(256);
+  experts(x, skewed_scores(scenario, 4),
+          {layer(Type::q4_k), layer(Type::q6_k), layer(Type::q8_0), 2});
+  scenario.add_steps(kFewSizes);
+  if (!GetParam().starts_with("cuda")) return expect_conforms(scenario);
+  const std::string error = testing::error_of([&] { expect_conforms(scenario); });
+  EXPECT_NE(error.find("is Q4_K but"), std::string::npos) << error;
 }
 
 TEST_P(Conformance, ExpertsScoredByARouter) {

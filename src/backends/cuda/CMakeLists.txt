@@ -26,7 +26,8 @@ add_library(quern-cuda MODULE
   kernels/repack.cu
   kernels/routing.cu
   kernels/rows.cu
-  kernels/sampler.cu)
+  kernels/sampler.cu
+  kernels/sum_splits.cu)
 target_link_libraries(quern-cuda PRIVATE quern_graph CUDA::cudart_static)
 target_link_options(quern-cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 

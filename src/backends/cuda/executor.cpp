@@ -9,6 +9,7 @@
 #include "base/error.h"
 
 namespace quern::cuda {
+
 namespace {
 
 // Replays one recorded graph for each plan. The sampler's kernels follow it, since which of them

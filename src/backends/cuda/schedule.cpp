@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/matmul.h"
+
 #include "backends/cuda/step_input.h"
 
 namespace quern::cuda {
@@ -16,19 +17,24 @@ Stack stack_of(const op::Linear& linear) {
 }
 
 // The parts of a matvec's parameters that decide whether it fits.
+MatvecParams matvec_shape(WeightStore& weights, const Stack& stack, int rows) {
+  return {.matrix = weights.matrix(stack),
+          .rows = {.capacity = rows},
+          .epilogue = {.bias = weights.bias(stack)}};
+}
+
 MatvecParams matvec_shape(WeightStore& weights, const op::Linear& linear, int rows) {
-  return {.matrix = weights.matrix(stack_of(linear)), .rows = {.capacity = rows}};
+  return matvec_shape(weights, stack_of(linear), rows);
 }
 
 MatvecParams matvec_shape(WeightStore& weights, const op::Experts& experts, MatvecParams::Mode mode,
                           int rows) {
-  const Matrix matrix =
-      weights.matrix(mode == MatvecParams::Mode::spread ? Stack{{experts.gate, experts.up}, true}
-                                                        : Stack{{experts.down}});
-  return {.matrix = matrix,
-          .mode = mode,
-          .rows = {.capacity = rows},
-          .router = {.experts = matrix.experts, .active = experts.active}};
+  const bool first = mode == MatvecParams::Mode::spread;
+  MatvecParams params = matvec_shape(
+      weights, first ? Stack{{experts.gate, experts.up}, true} : Stack{{experts.down}}, rows);
+  params.mode = mode;
+  params.router = {.experts = params.matrix.experts, .active = experts.active};
+  return params;
 }
 
 bool fits_matvec(const Device& device, WeightStore& weights, const op::Linear& linear, int rows) {
@@ -113,9 +119,9 @@ class Scheduler {
                       .input = as_bf16(op.input),
                       .rows = count,
                       .epilogue = epilogue};
-    const int block_rows = gemm_block_rows(params.matrix, count.capacity);
-    params.block_capacity = ceil_div(count.capacity, block_rows);
-    add_gemm(params, block_rows, "", op_cost());
+    params.block_rows = gemm_block_rows(params.matrix, count.capacity);
+    params.block_capacity = ceil_div(count.capacity, params.block_rows);
+    add_gemm(params, "", op_cost());
   }
 
   void add_op(const op::Experts& op) {
@@ -149,8 +155,9 @@ class Scheduler {
     const Matrix up_matrix = weights_.matrix({{op.gate, op.up}, true});
     const Matrix down_matrix = weights_.matrix({{op.down}});
     const int per_expert = routed_rows / router.experts;
-    const int block_rows = std::min(gemm_block_rows(up_matrix, 2 * per_expert),
-                                    gemm_block_rows(down_matrix, 2 * per_expert));
+    // Twice the mean, since a second block for an expert reads its weights again.
+    const int block_rows =
+        on_hopper(up_matrix) ? gemm_block_rows(down_matrix, 2 * per_expert) : kGemmRows;
     // Each expert may end in a partial block.
     const int blocks =
         std::min(routed_rows, (routed_rows + router.experts * (block_rows - 1)) / block_rows);
@@ -172,9 +179,9 @@ class Scheduler {
     const RowCount sorted{.capacity = routed_rows};
     add(route, routing, "route");
     add(gather, routing, "gather");
-    add_gemm({up_matrix, routing.sorted.data, sorted, routing.blocks, blocks, up}, block_rows, "up",
+    add_gemm({up_matrix, routing.sorted.data, sorted, routing.blocks, blocks, block_rows, up}, "up",
              up_cost);
-    add_gemm({down_matrix, hidden.data, sorted, routing.blocks, blocks, down}, block_rows, "down",
+    add_gemm({down_matrix, hidden.data, sorted, routing.blocks, blocks, block_rows, down}, "down",
              down_cost);
     add(combine, routing, "combine");
   }
@@ -217,29 +224,51 @@ class Scheduler {
     params.input = input;
     params.norm = norm_params(norm);
     params.rows = count;
+
     params.epilogue = epilogue;
+
+    params.one_per_multiprocessor = device_.overlap && !after_even_spread_;
     add(matvec, params, part, std::move(cost));
+    after_even_spread_ = params.one_per_multiprocessor;
   }
 
-  // Hopper's kernel pays once its wider blocks are mostly full.
+  bool on_hopper(const Matrix& matrix) const {
+    return device_.hopper && term_count(matrix.format.codes) == 1;
+  }
+
   int gemm_block_rows(const Matrix& matrix, int rows) const {
-    const bool hopper =
-        device_.hopper && term_count(matrix.format.codes) == 1 && rows >= kHopperGemmRows;
-    return hopper ? kHopperGemmRows : kGemmRows;
+    if (!on_hopper(matrix)) return kGemmRows;
+    if (rows <= kNarrowGemmRows) return kNarrowGemmRows;
+    return rows <= kGemmRows ? kGemmRows : kWideGemmRows;
   }
 
-  void add_gemm(GemmParams params, int block_rows, const char* part, CostOf cost) {
+  void add_gemm(GemmParams params, const std::string& part, CostOf cost) {
+    const Matrix& matrix = params.matrix;
+    auto kernel = gemm;
+    int blocks = ceil_div(matrix.tiles, kGemmTiles) * params.block_capacity;
+    int room = 2 * device_.multiprocessors;
     if constexpr (kHopperKernels) {
-      if (block_rows == kHopperGemmRows) return add(hopper_gemm, params, part, std::move(cost));
+      if (on_hopper(matrix)) {
+        kernel = hopper_gemm;
+        blocks = ceil_div(matrix.tiles, kHopperGemmTiles) * params.block_capacity;
+        room = device_.multiprocessors;
+      }
     }
-    params.partial_sums = scratch_.take(plan_gemm_splits(device_, params));
-    params.arrivals = workspace_.arrivals;
-    add(gemm, params, part, std::move(cost));
+    // When there are too few blocks to fill the GPU, several share each sum.
+    constexpr int kFewestSlabs = 4;
+    params.splits = std::clamp(std::min(room / blocks, matrix.slabs / kFewestSlabs), 1,
+                               GemmParams::kMostSplits);
+    if (params.splits == 1) return add(kernel, params, part, std::move(cost));
+    const int64_t rows = int64_t{params.block_capacity} * params.block_rows;
+    params.partial_sums = scratch_.take<float>(rows * matrix.tiles * kTileRows * params.splits);
+    add(kernel, params, part, std::move(cost));
+    add(sum_splits, params, part.empty() ? "sum" : part + " sum");
   }
 
   template <typename Params>
   void add(void (*kernel)(const Launch&, const Params&), const Params& params,
            const std::string& part = "", CostOf cost = {}) {
+    after_even_spread_ = false;
     schedule_.kernels.push_back(
         {op_, describe(graph_, plan_.ops[op_]) + (part.empty() ? "" : ": " + part),
          [kernel, params](const Launch& launch) { kernel(launch, params); }, std::move(cost)});
@@ -310,6 +339,8 @@ class Scheduler {
   Step step_;
   Schedule schedule_;
   int op_ = 0;
+  bool after_even_spread_ = false;
+
   Carver scratch_;
 };
 

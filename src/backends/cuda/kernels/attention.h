@@ -46,6 +46,7 @@ struct AttentionParams {
   void* queries = nullptr;  // from `append` to the prompt kernels: bf16 [rows, heads, padded]
 
   // Blocks of `decode_attention` that share a sequence's keys leave their parts here.
+
   int splits = 1;
   void* partials = nullptr;
   unsigned* arrivals = nullptr;

@@ -52,14 +52,7 @@ class KeyStream {
     const int row = cached.row(position_);
     load_keys(position_, row);
     load_values(position_, row);
-    for (int ahead = position_ + kRound; ahead < min(end, position_ + kFewestSplitKeys);
-         ahead += kRound) {
-      const int next = cached.row(ahead);
-      if (lane_index() < 2)
-        prefetch_range(
-            head_at<Padded>(lane_index() == 0 ? params.key_cache : params.value_cache, next),
-            kTurn * Padded * 2);
-    }
+    prefetch(position_ + kRound);
   }
 
   QUERN_DEVICE void attend(Shared<Padded>& shared) {
@@ -71,6 +64,7 @@ class KeyStream {
       load_keys(next, next_row);
       weigh(scores);
       load_values(next, next_row);
+      prefetch(next + kRound);
     }
 #pragma unroll
     for (int head = 0; head < 2; ++head) {
@@ -96,12 +90,22 @@ class KeyStream {
     uint32_t pairs[4];
   };
 
+  // L1 is too small to hold the loads that would keep memory busy, so L2 runs ahead of them.
+  QUERN_DEVICE void prefetch(int position) const {
+    if (position >= end_) return;
+    constexpr int kLineColumns = 64;
+    const int row = cached_.row(position) + lane_index() % kTurn;
+    const Bf16* head =
+        head_at<Padded>(lane_index() < kTurn ? params_.key_cache : params_.value_cache, row);
+#pragma unroll
+    for (int column = 0; column < Padded; column += kLineColumns) prefetch_line(head + column);
+  }
+
   QUERN_DEVICE bool visible(int position) const { return position >= first_ && position < end_; }
 
   QUERN_DEVICE Chunk load_chunk(void* cache, int position, int row, int key, int column) const {
     Chunk chunk = {};
-    if (visible(position + key))
-      chunk = *reinterpret_cast<const Chunk*>(head_at<Padded>(cache, row + key) + column);
+    if (visible(position + key)) load_once(chunk.pairs, head_at<Padded>(cache, row + key) + column);
     return chunk;
   }
 
@@ -190,8 +194,9 @@ class KeyStream {
   float sums_[kSlabs * 4][4] = {};
 };
 
-// A Part in a warp's registers. A lane holds two columns of each 64.
-template <int Padded>
+// A Part in a warp's registers. A lane holds two columns of each 64, and loads `AtOnce` parts
+// together.
+template <int Padded, int AtOnce = kWarps>
 class Merged {
  public:
   /// Merges up to 32 parts. `other_score` bounds the scores that `add` will be given.
@@ -202,16 +207,15 @@ class Merged {
     largest_ = fmaxf(warp_max(largest), other_score);
     const float weight = fast_exp2(largest - largest_);
     total_ = warp_sum(weight * total);
-    constexpr int kAtOnce = 8;
-    for (int first = 0; first < count; first += kAtOnce) {
+    for (int first = 0; first < count; first += AtOnce) {
 #pragma unroll
-      for (int part = first; part < first + kAtOnce; ++part) {
+      for (int part = first; part < first + AtOnce; ++part) {
         const float share = __shfl_sync(kAllLanes, present ? weight : 0, part);
 #pragma unroll
         for (int i = 0; i < kPairs; ++i) {
-          const float2 sum =
-              *reinterpret_cast<const float2*>(parts[min(part, count - 1)].sums + column(i));
-          sums_[i] = {sums_[i].x + share * sum.x, sums_[i].y + share * sum.y};
+          sums_[i] +=
+              *reinterpret_cast<const float2*>(parts[min(part, count - 1)].sums + column(i)) *
+              share;
         }
       }
     }
@@ -222,10 +226,7 @@ class Merged {
     const float weight = fast_exp2(score - largest_);
     total_ += weight;
 #pragma unroll
-    for (int i = 0; value != nullptr && i < kPairs; ++i) {
-      const float2 pair = pair_at(value, i);
-      sums_[i] = {sums_[i].x + weight * pair.x, sums_[i].y + weight * pair.y};
-    }
+    for (int i = 0; value != nullptr && i < kPairs; ++i) sums_[i] += pair_at(value, i) * weight;
   }
 
   QUERN_DEVICE void save(Part<Padded>& part) const {
@@ -242,7 +243,7 @@ class Merged {
     for (int i = 0; i < kPairs; ++i) {
       if (column(i) >= params.head_size) continue;
       store2(params.output, head_index * params.head_size + column(i),
-             {__fdividef(sums_[i].x, total_), __fdividef(sums_[i].y, total_)});
+             sums_[i] * __fdividef(1, total_));
     }
   }
 
@@ -288,7 +289,7 @@ __global__ __launch_bounds__(
   const int first_key = max(position - params.window.behind, 0);
   const int origin = first_key / kTurn * kTurn;
   const int split_keys =
-      max(round_up(ceil_div(position - origin, params.splits), kRound), kFewestSplitKeys);
+      max(round_up(ceil_div(position - origin, params.splits), kTurn), kFewestSplitKeys);
   const int splits = max(ceil_div(position - origin, split_keys), 1);
   if (split >= splits) return;  // split 0 waits for the kernel before
 
@@ -336,7 +337,7 @@ __global__ __launch_bounds__(
       reinterpret_cast<Part<Padded>*>(params.partials) + head_index * params.splits;
   if (has_head) merged.save(parts[split]);
   if (arrives_last(params.arrivals + row * gridDim.x + blockIdx.x, splits) && has_head) {
-    Merged<Padded>(parts, splits, kNoScore).finish(params, head_index);
+    Merged<Padded, kMostSplits / 2>(parts, splits, kNoScore).finish(params, head_index);
   }
 }
 

@@ -71,7 +71,7 @@ class PairWriter {
     } else if (output_.f32 && (residual.data == nullptr || residual.f32) && paired) {
       float* wide = static_cast<float*>(output_.data) + index(first);
       const float* before = static_cast<const float*>(residual.data) + index(first);
-      constexpr int kLoadsAtOnce = Blocks < 16 ? 8 : 16;
+      constexpr int kLoadsAtOnce = Blocks < 8 ? 2 * Blocks : 16;
 #pragma unroll
       for (int start = 0; start < 2 * Blocks; start += kLoadsAtOnce) {
         float2 added[kLoadsAtOnce] = {};
@@ -106,24 +106,51 @@ class PairWriter {
   int column_;
 };
 
-/// The rows that a GEMM's block `index` works on. It has none past the end of the batch.
-QUERN_DEVICE RowBlock row_block(const GemmParams& params, int index, int block_rows) {
-  if (params.blocks != nullptr) return params.blocks[index];
-  return {0, index * block_rows, min(block_rows, *params.rows.actual - index * block_rows)};
+QUERN_DEVICE float2 bias_of(const Matrix& matrix, const Epilogue& epilogue, int expert, int tile,
+                            int pair) {
+  const auto* pairs = reinterpret_cast<const float2*>(epilogue.bias);
+  return pairs == nullptr ? float2{}
+                          : pairs[(expert * matrix.tiles + tile) * (kTileRows / 2) + pair];
 }
 
-/// Finishes a warp's tile of a GEMM.
+/// One split of one row block of a GEMM. Past the end of the batch it has no rows.
+struct GemmPart {
+  RowBlock rows;
+  int block;
+  int split;
+};
+
+QUERN_DEVICE GemmPart gemm_part(const GemmParams& params, int block, int split) {
+  if (params.blocks != nullptr) return {params.blocks[block], block, split};
+  const int first = block * params.block_rows;
+  return {{0, first, min(params.block_rows, *params.rows.actual - first)}, block, split};
+}
+
+/// Partial sums are [row block][tile][eight rows][split][lane].
+QUERN_DEVICE float4* partial_sums(const GemmParams& params, const GemmPart& part, int tile,
+                                  int eight) {
+  const int index = (part.block * params.matrix.tiles + tile) * (params.block_rows / 8) + eight;
+  return static_cast<float4*>(params.partial_sums) + (index * params.splits + part.split) * kWarp +
+         lane_index();
+}
+
+/// Finishes a warp's tile of a GEMM, or leaves it for `sum_splits`.
 template <int Blocks>
-QUERN_DEVICE void write_tile(const GemmParams& params, const RowBlock& rows, int tile,
+QUERN_DEVICE void write_tile(const GemmParams& params, const GemmPart& part, int tile,
                              const float (&sums)[Blocks][4], float scale) {
   if (tile >= params.matrix.tiles) return;
-  float2 bias = {};
-  if (const float* biases = params.epilogue.bias) {
-    bias = reinterpret_cast<const float2*>(biases + (rows.expert * params.matrix.tiles + tile) *
-                                                        kTileRows)[fragment_row()];
+  const RowBlock& rows = part.rows;
+  if (params.splits == 1) {
+    const float2 bias = bias_of(params.matrix, params.epilogue, rows.expert, tile, fragment_row());
+    return PairWriter(params.epilogue, tile, fragment_row())
+        .write_fragments(sums, scale, bias, rows.first, rows.count);
   }
-  PairWriter(params.epilogue, tile, fragment_row())
-      .write_fragments(sums, scale, bias, rows.first, rows.count);
+#pragma unroll
+  for (int eight = 0; eight < Blocks; ++eight) {
+    const float (&sum)[4] = sums[eight];
+    if (eight * 8 < rows.count)
+      *partial_sums(params, part, tile, eight) = {sum[0], sum[1], sum[2], sum[3]};
+  }
 }
 
 }  // namespace quern::cuda

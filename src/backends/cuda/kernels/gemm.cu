@@ -1,7 +1,6 @@
 // The matrix product for every GPU. A block multiplies 128 weight rows, which are the tensor cores'
 // 16-row operand, by up to 64 activation rows in steps of eight, so that an expert with few rows
 // costs little more than reading its weights.
-#include <algorithm>
 
 #include "backends/cuda/kernels/epilogue.cuh"
 #include "backends/cuda/kernels/slab.cuh"
@@ -11,8 +10,7 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarp;
-constexpr int kWarpTiles = 2;
-constexpr int kBlockTiles = kWarps * kWarpTiles;
+constexpr int kWarpTiles = kGemmTiles / kWarps;
 constexpr int kRowSteps = kGemmRows / 8;
 constexpr int kInputRowBytes = kSlabColumns * 2;
 constexpr int kInputBytes = kGemmRows * kInputRowBytes;
@@ -23,6 +21,19 @@ QUERN_SHARED constexpr int stage_count(Codes codes) {
 
 using Sums = float[kWarpTiles][kRowSteps][4];
 
+// Has a warp start copying one slab to shared memory. Both addresses include 16 bytes a lane.
+template <Codes C>
+QUERN_DEVICE void copy_slab_async(uint32_t shared, const uint8_t* global, int slab_bytes) {
+  constexpr int kStride = kWarp * 16;
+  constexpr int kMostScaleBytes = code_bits(C) >= 16 ? 0 : 256;
+#pragma unroll
+  for (int offset = 0; offset < slab_code_bytes(C) + kMostScaleBytes; offset += kStride) {
+    if (offset + kStride <= slab_code_bytes(C) || offset + lane_index() * 16 < slab_bytes) {
+      copy_async(shared + offset, global + offset);
+    }
+  }
+}
+
 // A stage is one slab of inputs, then one slab of each tile.
 template <Codes C>
 class Pipeline {
@@ -32,7 +43,7 @@ class Pipeline {
       : matrix_(params.matrix),
         shared_(shared),
         slab_bytes_(slab_bytes_of<C>(matrix_.format)),
-        stage_bytes_(kInputBytes + kBlockTiles * slab_bytes_),
+        stage_bytes_(kInputBytes + kGemmTiles * slab_bytes_),
         weights_offset_(kInputBytes + warp_index() * kWarpTiles * slab_bytes_),
         row_count_(rows.count),
         column_(first_slab * kSlabColumns + threadIdx.x % 8 * 8) {
@@ -111,47 +122,19 @@ class Pipeline {
   const uint8_t* weights_[kWarpTiles];
 };
 
-// Leaves the total in the last block to finish, summed in a fixed order. False in the others.
-QUERN_DEVICE bool sum_splits(const GemmParams& params, int row_count, bool has_tiles, Sums& sums) {
-  constexpr int kParts = kWarpTiles * kRowSteps;
-  const int block = blockIdx.y * gridDim.x + blockIdx.x;
-  float4* parts = static_cast<float4*>(params.partial_sums) +
-                  int64_t{block} * params.splits * kParts * kThreads + threadIdx.x;
-  const auto for_each_part = [&](int split, auto use) {
-#pragma unroll
-    for (int part = 0; part < kParts; ++part) {
-      if (has_tiles && part / kWarpTiles * 8 < row_count)
-        use(parts + (split * kParts + part) * kThreads, sums[part % kWarpTiles][part / kWarpTiles]);
-    }
-  };
-  for_each_part(blockIdx.z, [](float4* part, float (&sum)[4]) {
-    *part = {sum[0], sum[1], sum[2], sum[3]};
-    sum[0] = sum[1] = sum[2] = sum[3] = 0;
-  });
-  if (!arrives_last(params.arrivals + block, params.splits)) return false;
-  for (int split = 0; split < params.splits; ++split) {
-    for_each_part(split, [](const float4* part, float (&sum)[4]) {
-      const float4 values = *part;
-      sum[0] += values.x;
-      sum[1] += values.y;
-      sum[2] += values.z;
-      sum[3] += values.w;
-    });
-  }
-  return true;
-}
-
 template <Codes C>
 __global__ __launch_bounds__(kThreads, term_count(C) == 1 ? 3 : 2) void gemm_kernel(
     const __grid_constant__ GemmParams params, uint64_t* stamp) {
   extern __shared__ __align__(128) uint8_t shared[];
   constexpr int kStages = stage_count(C);
+  // The kernel before may be the one that lists the row blocks.
   const bool routed = params.blocks != nullptr;
   if (routed) await_inputs(stamp);
-  const RowBlock rows = row_block(params, blockIdx.y, kGemmRows);
+  const GemmPart part = gemm_part(params, blockIdx.y, blockIdx.z);
+  const RowBlock& rows = part.rows;
   if (rows.count <= 0) return await_inputs(routed ? nullptr : stamp);
 
-  const int first_tile = blockIdx.x * kBlockTiles + warp_index() * kWarpTiles;
+  const int first_tile = blockIdx.x * kGemmTiles + warp_index() * kWarpTiles;
   const bool has_tiles = first_tile < params.matrix.tiles;
   const int first_slab = params.matrix.slabs * blockIdx.z / params.splits;
   const int slabs = params.matrix.slabs * (blockIdx.z + 1) / params.splits - first_slab;
@@ -176,36 +159,20 @@ __global__ __launch_bounds__(kThreads, term_count(C) == 1 ? 3 : 2) void gemm_ker
     if (has_tiles) pipeline.multiply(slab % kStages, sums);
   }
 
-  if (params.splits > 1 && !sum_splits(params, rows.count, has_tiles, sums)) return;
 #pragma unroll
   for (int i = 0; i < kWarpTiles; ++i)
-    write_tile(params, rows, first_tile + i, sums[i], kSumScale<C>);
-}
-
-dim3 grid_of(const GemmParams& params) {
-  return dim3(ceil_div(params.matrix.tiles, kBlockTiles), params.block_capacity, params.splits);
+    write_tile(params, part, first_tile + i, sums[i], kSumScale<C>);
 }
 
 }  // namespace
 
-int64_t plan_gemm_splits(const Device& device, GemmParams& params) {
-  constexpr int kMostSplits = 8;
-  constexpr int kFewestSlabs = 4;
-  const dim3 grid = grid_of(params);
-  const int blocks = static_cast<int>(grid.x * grid.y);
-  params.splits =
-      std::clamp(std::min(2 * device.multiprocessors / blocks, params.matrix.slabs / kFewestSlabs),
-                 1, kMostSplits);
-  return params.splits == 1 ? 0 : int64_t{blocks} * params.splits * kThreads * sizeof(Sums);
-}
-
 void gemm(const Launch& launch, const GemmParams& params) {
   const Format& format = params.matrix.format;
   const int shared_bytes =
-      stage_count(format.codes) * (kInputBytes + kBlockTiles * format.slab_bytes);
+      stage_count(format.codes) * (kInputBytes + kGemmTiles * format.slab_bytes);
+  const dim3 grid(ceil_div(params.matrix.tiles, kGemmTiles), params.block_capacity, params.splits);
   with_codes(format.codes, [&](auto codes) {
-    launch_kernel(launch, gemm_kernel<codes.value>, grid_of(params), kThreads, shared_bytes,
-                  params);
+    launch_kernel(launch, gemm_kernel<codes.value>, grid, kThreads, shared_bytes, params);
   });
 }
 

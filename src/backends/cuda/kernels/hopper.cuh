@@ -2,7 +2,7 @@
 // that architecture alone.
 #pragma once
 
-#include "backends/cuda/kernels/primitives.cuh"
+#include "backends/cuda/kernels/stages.cuh"
 #include "backends/cuda/kernels/tensor_map.h"
 
 namespace quern::cuda {
@@ -11,76 +11,19 @@ constexpr int kWarpgroup = 4 * kWarp;
 /// Swizzled tiles start at a multiple of this: eight rows of 128 bytes.
 constexpr int kSwizzleBytes = 1024;
 
-/// The barriers of a ring of shared-memory stages that the copy engine fills and warps drain.
-class StageBarriers {
- public:
-  static constexpr int kMostStages = 8;
+/// Starts copying the box at `row` and `byte`; `barrier` comes from StageBarriers::expect.
+QUERN_DEVICE void copy_box(uint32_t shared, const CUtensorMap& map, int row, int byte,
+                           uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, "
+      "%3}], [%4];" ::"r"(shared),
+      "l"(&map), "r"(byte / TensorBox::kWordBytes), "r"(row), "r"(barrier)
+      : "memory");
+}
 
-  /// A place in the ring. Each side keeps its own.
-  struct Cursor {
-    int stage = 0;
-    int phase = 0;
-
-    QUERN_DEVICE void advance(int stages) {
-      if (++stage < stages) return;
-      stage = 0;
-      phase ^= 1;
-    }
-  };
-
-  /// Called by the whole block.
-  QUERN_DEVICE void initialize(int consumer_warps) {
-    if (threadIdx.x < kMostStages) {
-      asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(&full_[threadIdx.x])));
-      asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(&empty_[threadIdx.x])),
-          "r"(consumer_warps));
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    }
-    __syncthreads();
-  }
-
-  /// Waits until a stage is free, and announces the bytes that `copy` will bring to it.
-  QUERN_DEVICE void acquire(const Cursor& at, int bytes) {
-    wait(empty_[at.stage], at.phase ^ 1);
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                     shared_address(&full_[at.stage])),
-                 "r"(bytes)
-                 : "memory");
-  }
-
-  QUERN_DEVICE void copy(const Cursor& at, uint32_t shared, const CUtensorMap& map, int row,
-                         int byte) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, "
-        "{%2, %3}], [%4];" ::"r"(shared),
-        "l"(&map), "r"(byte / TensorBox::kWordBytes), "r"(row),
-        "r"(shared_address(&full_[at.stage]))
-        : "memory");
-  }
-
-  QUERN_DEVICE void await(const Cursor& at) { wait(full_[at.stage], at.phase); }
-
-  /// Called by each consumer warp.
-  QUERN_DEVICE void release(int stage) {
-    if (lane_index() == 0)
-      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(&empty_[stage]))
-                   : "memory");
-  }
-
- private:
-  QUERN_DEVICE static void wait(uint64_t& barrier, int phase) {
-    asm volatile(
-        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done "
-        "bra again; }" ::"r"(shared_address(&barrier)),
-        "r"(phase)
-        : "memory");
-  }
-
-  uint64_t full_[kMostStages];
-  uint64_t empty_[kMostStages];
-};
+QUERN_DEVICE void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
 
 template <int Registers>
 QUERN_DEVICE void give_up_registers() {
@@ -95,6 +38,11 @@ QUERN_DEVICE void take_registers() {
 QUERN_DEVICE uint64_t tile_descriptor(uint32_t shared) {
   constexpr uint64_t kStride = kSwizzleBytes / 16;
   return uint64_t{1} << 62 | kStride << 32 | kStride << 16 | shared / 16;
+}
+
+/// The same tile from `bytes` further on. The sum never carries into the upper half.
+QUERN_DEVICE uint64_t advanced(uint64_t descriptor, int bytes) {
+  return descriptor >> 32 << 32 | static_cast<uint32_t>(descriptor + bytes / 16);
 }
 
 QUERN_DEVICE void wgmma_begin() {
@@ -124,6 +72,15 @@ QUERN_DEVICE void pin(uint32_t (&registers)[Blocks][4]) {
 
 // sums[64 x 8 blocks] += a[64 x 16] b, with each warp's 16 rows laid out as for `mma`. The rows of
 // b's tile are the result's columns, or if `Transposed` the 16 terms of the sum.
+template <bool Transposed = false>
+QUERN_DEVICE void wgmma(float (&sums)[2][4], const uint32_t (&a)[4], uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, %12, 1, 1, 1, %13;"
+      : QUERN_SUMS(0), QUERN_SUMS(1)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{Transposed}));
+}
+
 template <bool Transposed = false>
 QUERN_DEVICE void wgmma(float (&sums)[8][4], const uint32_t (&a)[4], uint64_t b,
                         bool accumulate = true) {

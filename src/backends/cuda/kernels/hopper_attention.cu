@@ -40,12 +40,13 @@ QUERN_DEVICE void produce(const KernelParams& params, const QueryTile& tile,
     // Past the end, the last page comes twice; the mask hides the second.
     const int rows[2] = {cached.row(position),
                          cached.row(min(position + kKeys<Padded> - kPageSize, last_page))};
-    barriers.acquire(at, kStageBytes);
+    barriers.await_free(at);
+    const uint32_t barrier = barriers.expect(at.stage, kStageBytes);
 #pragma unroll
     for (int box = 0; box < 4; ++box) {
       const int byte = Padded == kBoxColumns ? 0 : box % 2 * kBoxRowBytes;
-      barriers.copy(at, shared + at.stage * kStageBytes + box * kBoxBytes,
-                    box < 2 ? params.keys : params.values, rows[box % 2], byte);
+      copy_box(shared + at.stage * kStageBytes + box * kBoxBytes,
+               box < 2 ? params.keys : params.values, rows[box % 2], byte, barrier);
     }
   }
 }
@@ -73,12 +74,12 @@ QUERN_DEVICE void consume(const AttentionParams& params, const QueryTile& tile,
     const uint32_t keys = shared + at.stage * kStageBytes;
     const uint32_t values = keys + 2 * kBoxBytes;
     float scores[kKeys<Padded> / 8][4];
-    barriers.await(at);
+    barriers.await_filled(at);
     wgmma_begin();
 #pragma unroll
     for (int step = 0; step < Padded / 16; ++step) {
       wgmma(scores, queries[step],
-            tile_descriptor(keys) + (step / 4 * kBoxBytes + step % 4 * 32) / 16, step > 0);
+            advanced(tile_descriptor(keys), step / 4 * kBoxBytes + step % 4 * 32), step > 0);
     }
     wgmma_commit();
     wgmma_await<0>();
@@ -94,7 +95,7 @@ QUERN_DEVICE void consume(const AttentionParams& params, const QueryTile& tile,
 #pragma unroll
       for (int half = 0; half < kHalves; ++half) {
         wgmma<true>(reinterpret_cast<float (&)[8][4]>(outputs[8 * half]), weights[step],
-                    tile_descriptor(values) + (half * kBoxBytes + step * 16 * kBoxRowBytes) / 16);
+                    advanced(tile_descriptor(values), half * kBoxBytes + step * 16 * kBoxRowBytes));
       }
     }
     wgmma_commit();

@@ -1,5 +1,6 @@
 // Products of packed matrices and rows of activations. Three kernels share one epilogue:
-// `matvec` for up to eight rows, `gemm` for any number on any GPU, and `hopper_gemm` for many.
+// `matvec` for up to eight rows, `gemm` for any number on any GPU, and `hopper_gemm` in its place
+// on Hopper.
 #pragma once
 
 #include <cstdint>
@@ -43,30 +44,40 @@ struct MatvecParams {
   RowCount rows;
   Router router;  // for `combine`, the kernel before must not be the one that wrote its scores
   Epilogue epilogue;
+  // The GPU may put two blocks on one multiprocessor and none on another, which doubles the time.
+  // This prevents it by asking for over half of the shared memory. The next matvec must not ask
+  // too: it then fills the other half, and finds the same even spread.
+  bool one_per_multiprocessor = false;
 };
 bool matvec_fits(const Device& device, const MatvecParams& params);
 void matvec(const Launch& launch, const MatvecParams& params);
 
 struct GemmParams {
+  static constexpr int kMostSplits = 12;
+
   Matrix matrix;
   const void* input = nullptr;  // bf16
   RowCount rows;
   const RowBlock* blocks = nullptr;  // for experts, in place of `rows.actual`
   int block_capacity = 0;
+  int block_rows = 0;  // of activations
   Epilogue epilogue;
-  // Blocks that share a sum over columns leave their parts here.
-  int splits = 1;
-  void* partial_sums = nullptr;
-  unsigned* arrivals = nullptr;
+
+  int splits = 1;                // blocks that share a sum over columns
+  void* partial_sums = nullptr;  // where they leave their parts for `sum_splits`
 };
 
 constexpr int kGemmRows = 64;
-/// Sets `splits` so that the GPU is full, and gives the bytes that `partial_sums` needs.
-int64_t plan_gemm_splits(const Device& device, GemmParams& params);
+constexpr int kGemmTiles = 8;
 void gemm(const Launch& launch, const GemmParams& params);
 
-constexpr int kHopperGemmRows = 128;
-/// Only for codes of one term.
+constexpr int kNarrowGemmRows = 16;
+constexpr int kWideGemmRows = 128;
+constexpr int kHopperGemmTiles = 16;
+/// For blocks of any of the three heights, and codes of one term.
 void hopper_gemm(const Launch& launch, const GemmParams& params);
+
+/// Finishes a GEMM that has more than one split.
+void sum_splits(const Launch& launch, const GemmParams& params);
 
 }  // namespace quern::cuda

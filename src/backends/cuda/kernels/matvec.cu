@@ -1,13 +1,15 @@
 // A few rows times a matrix, at the speed of memory.
 //
-// A unit is one tile of one expert. Each block takes a run of units and deals their slabs out
-// evenly to its warps, and each warp streams its slabs through a ring of its own, with no barrier
-// until the end. The rings fill, and the rest of the weights travel to L2, while the kernel before
-// still runs.
+// A unit is one tile of one expert, and each block takes a run of units. Unpacking four-bit weights
+// as fast as they arrive takes most of a multiprocessor's instruction slots, so fifteen warps do
+// nothing else. The sixteenth routes, fills the ring of stages, adds up their sums and writes the
+// results. The ring fills while the kernel before still runs.
 #include <algorithm>
 
 #include "backends/cuda/kernels/epilogue.cuh"
+
 #include "backends/cuda/kernels/slab.cuh"
+#include "backends/cuda/kernels/stages.cuh"
 #include "backends/cuda/kernels/top_experts.cuh"
 
 namespace quern::cuda {
@@ -15,32 +17,41 @@ namespace {
 
 using Mode = MatvecParams::Mode;
 
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kWarp;
-constexpr int kMostPartials = 256;  // of 16 sums each
-// Over the whole GPU this must stay well inside L2.
-constexpr int kPrefetchBytesPerWarp = 12 << 10;
+constexpr int kWorkers = 15;
+constexpr int kThreads = (kWorkers + 1) * kWarp;
+constexpr int kMostStages = 4;
+constexpr int kPairs = kTileRows / 2;
+constexpr int kSlabInputBytes = kSlabColumns * 2;
 
-// About 50 KB in flight for each block, which leaves room for the next kernel's block beside it.
-QUERN_SHARED constexpr int ring_depth(Codes codes) {
+// The slabs that a worker takes from each stage, which makes a stage about 30 KB.
+QUERN_SHARED constexpr int slabs_per_worker(Codes codes) {
   const int bits = code_bits(codes);
-  return bits == 32 ? 1 : bits == 16 ? 2 : bits > 4 ? 3 : 6;
+  return bits <= 4 ? 3 : bits <= 8 ? 2 : 1;
 }
 
-// The division of work and of shared memory.
+QUERN_SHARED constexpr bool has_f16_2_scales(Codes codes) {
+  return codes == Codes::int4 || codes == Codes::int5 || codes == Codes::int8 ||
+         codes == Codes::nonlinear;
+}
+
+// Shared memory starts with this. Then come the inputs, the biases, and the stages, each with the
+// workers' sums, [rows][worker][pair], behind its slabs.
+struct alignas(128) Header {
+  StageBarriers barriers;
+  float squares[MatvecParams::kMostRows][kWorkers + 1];  // of the inputs that each worker loaded
+};
+
 struct Layout {
   int blocks;
-  int outputs;           // tiles to write, for each row of the grid
+  int outputs;           // tiles to write: in all, or with experts for each row
   int units_per_output;  // `combine` sums one unit for each active expert
-  int vectors;           // input rows in shared memory
-  int vector_bytes;      // padded, so that eight rows cover all banks
-  int pieces;            // of a vector, each loaded by one warp at once
-  // Byte offsets; the rings come first.
-  int inputs;
-  int partials;
+  int vector_bytes;      // of an input row, padded so that eight rows cover all banks
+  int stage_slabs;
+  int stage_bytes;
+  int stages;  // 0 if none fits
+               // Byte offsets.
   int biases;
-  int squares;
-  int total;
+  int ring;
 };
 
 struct KernelParams : MatvecParams {
@@ -49,382 +60,440 @@ struct KernelParams : MatvecParams {
 
 Layout lay_out(const Device& device, const MatvecParams& params) {
   const Matrix& matrix = params.matrix;
-  const bool dense = params.mode == Mode::dense;
-  const int active = params.router.active;
-  const int rows_in_block = dense ? params.rows.capacity : 1;
+  // With experts, the rows divide the blocks between them.
+  const int block_rows = params.mode == Mode::dense ? params.rows.capacity : 1;
   Layout layout{};
-  layout.outputs = matrix.tiles * (params.mode == Mode::spread ? active : 1);
-  layout.units_per_output = params.mode == Mode::combine ? active : 1;
-  layout.vectors = dense ? rows_in_block : layout.units_per_output;
-  layout.vector_bytes = matrix.slabs * kSlabColumns * 2 + 16;
-  layout.pieces = ceil_div(matrix.slabs * kSlabColumns, kWarp * 8);
+  layout.outputs = matrix.tiles * (params.mode == Mode::spread ? params.router.active : 1);
+  const int teams = params.rows.capacity / block_rows;
+  layout.blocks = std::clamp(device.multiprocessors, teams, teams * layout.outputs);
+  layout.units_per_output = params.mode == Mode::combine ? params.router.active : 1;
+  layout.vector_bytes = matrix.slabs * kSlabInputBytes + 16;
+  layout.biases = sizeof(Header) + block_rows * layout.units_per_output * layout.vector_bytes;
+  const int biased_units =
+      params.epilogue.bias != nullptr
+          ? ceil_div(layout.outputs, layout.blocks / teams) * layout.units_per_output
+          : 0;
+  layout.ring = round_up<int>(layout.biases + biased_units * kPairs * sizeof(float2), 128);
+  layout.stage_slabs = std::min(kWorkers * slabs_per_worker(matrix.format.codes), matrix.slabs);
+  layout.stage_bytes = round_up<int>(layout.stage_slabs * matrix.format.slab_bytes +
+                                         block_rows * kWorkers * kPairs * sizeof(float2),
+                                     128);
+  // Half of the shared memory leaves room for the next kernel to fill its own ring.
+  const int in_half = (device.shared_bytes / 2 - 1024 - layout.ring) / layout.stage_bytes;
+  const int in_all = (device.shared_bytes - layout.ring) / layout.stage_bytes;
+  layout.stages = std::clamp(device.overlap && in_half >= 2 ? in_half : in_all, 0, kMostStages);
 
-  const int most_outputs = (kMostPartials / rows_in_block - kWarps) / layout.units_per_output;
-  const int grid_rows = params.rows.capacity / rows_in_block;
-  const int wave = std::max(device.multiprocessors * std::min(grid_rows, 2) / grid_rows, 1);
-  layout.blocks = std::min(round_up(ceil_div(layout.outputs, most_outputs), wave), layout.outputs);
-
-  const int units = ceil_div(layout.outputs, layout.blocks) * layout.units_per_output;
-  constexpr int kTileSumBytes = kTileRows * sizeof(float);
-  layout.inputs = kWarps * ring_depth(matrix.format.codes) * matrix.format.slab_bytes;
-  layout.partials = layout.inputs + layout.vectors * layout.vector_bytes;
-  layout.biases = layout.partials + (units + kWarps) * rows_in_block * kTileSumBytes;
-  layout.squares = layout.biases + units * kTileSumBytes;
-  layout.total = layout.squares + layout.vectors * layout.pieces * sizeof(float);
   return layout;
 }
 
-// What does not depend on the encoding: a block's share of the work, its inputs and its outputs.
-class Block {
+// What both kinds of warp know of their block.
+struct Block {
+  const KernelParams& params;
+  uint8_t* shared;
+  int first_row;
+  int rows;
+  int first_unit;
+  int units;
+
+  QUERN_DEVICE Block(const KernelParams& all, uint8_t* memory) : params(all), shared(memory) {
+    const Layout& layout = params.layout;
+    const int actual = *params.rows.actual;
+    const unsigned teams = params.mode == Mode::dense ? 1 : max(actual, 1);
+    const unsigned member = blockIdx.x / teams;
+    first_row = blockIdx.x - member * teams;
+    const unsigned team_size = (gridDim.x - first_row + teams - 1) / teams;
+    const unsigned share = layout.outputs / team_size;
+    const unsigned larger = layout.outputs - share * team_size;
+    first_unit = (member * share + min(member, larger)) * layout.units_per_output;
+    units = (share + (member < larger)) * layout.units_per_output;
+    rows = params.mode == Mode::dense ? actual : min(actual, 1);
+  }
+
+  QUERN_DEVICE Header& header() const { return *reinterpret_cast<Header*>(shared); }
+  QUERN_DEVICE uint8_t* vector(int index) const {
+    return shared + sizeof(Header) + index * params.layout.vector_bytes;
+  }
+  QUERN_DEVICE float2* bias(int unit) const {
+    return reinterpret_cast<float2*>(shared + params.layout.biases) + unit * kPairs;
+  }
+  QUERN_DEVICE uint8_t* stage(int index) const {
+    return shared + params.layout.ring + index * params.layout.stage_bytes;
+  }
+  QUERN_DEVICE float2* sums(int stage_index, int row, int worker) const {
+    uint8_t* first =
+        stage(stage_index) + params.layout.stage_slabs * params.matrix.format.slab_bytes;
+    return reinterpret_cast<float2*>(first) + (row * kWorkers + worker) * kPairs;
+  }
+};
+
+// Inputs go to shared memory as bf16, eight columns to a thread. A norm's gain is applied here and
+// its division at the end, which saves a pass and a barrier.
+class InputLoader {
  public:
-  QUERN_DEVICE Block(const KernelParams& params, uint8_t* shared)
-      : params_(params),
-        layout_(params.layout),
-        shared_(shared),
-        dense_(params.mode == Mode::dense),
-        rows_(dense_ ? *params.rows.actual : blockIdx.y < *params.rows.actual) {
-    const int share = layout_.outputs / layout_.blocks;
-    const int larger = layout_.outputs % layout_.blocks;
-    first_unit_ = (blockIdx.x * share + min(blockIdx.x, larger)) * layout_.units_per_output;
-    outputs_ = share + (blockIdx.x < larger);
-    slabs_per_warp_ = ceil_div(units() * params.matrix.slabs, kWarps);
+  QUERN_DEVICE explicit InputLoader(const Block& block)
+      : block_(block),
+        params_(block.params),
+        vectors_(block.rows * params_.layout.units_per_output) {
+    load_gain(first_column());
   }
 
-  QUERN_DEVICE bool has_rows() const { return rows_ > 0; }
-  QUERN_DEVICE int units() const { return outputs_ * layout_.units_per_output; }
-  QUERN_DEVICE int slabs_per_warp() const { return slabs_per_warp_; }
-
-  QUERN_DEVICE void choose() {
-    if (!dense_) choice_ = choose_experts(params_.router, blockIdx.y);
-  }
-
-  // Units are numbered within the block. Whole warps call these.
-  QUERN_DEVICE const uint8_t* weights(int unit) const {
-    return params_.matrix.tile(expert(unit), tile(unit));
-  }
-
-  // Where this lane points ldmatrix for the first slab of a unit.
-  QUERN_DEVICE uint32_t input_address(int unit) const {
-    const int vector =
-        params_.mode == Mode::combine ? rank(unit) : min(lane_index() % 8, rows_ - 1);
-    return shared_address(shared_ + layout_.inputs) + vector * layout_.vector_bytes +
-           lane_index() / 8 * 16;
-  }
-
-  // The copies join the next group that is committed.
-  QUERN_DEVICE void copy_biases() const {
-    if (params_.epilogue.bias == nullptr) return;
-    for (int first = warp_index() * 8; first < units(); first += kThreads / 4) {
-      const int unit = first + fragment_row();
-      const float* bias =
-          params_.epilogue.bias + (expert(unit) * params_.matrix.tiles + tile(unit)) * kTileRows;
-      if (unit < units())
-        copy_async(shared_address(biases(unit) + 2 * fragment_pair()), bias + 4 * fragment_pair());
+  QUERN_DEVICE void load() {
+    if (!params_.input.f32 && params_.norm.gain == nullptr) {
+      copy();
+    } else {
+      for (int vector = 0; vector < vectors_; vector += 2) convert_two(vector);
     }
+    asm volatile("bar.sync 1, %0;" ::"n"(kWorkers * kWarp) : "memory");
   }
 
-  QUERN_DEVICE void prefetch_gain() const {
-    const float* gain = params_.norm.gain;
-    if (gain != nullptr && threadIdx.x * 32 < params_.matrix.columns)
-      prefetch_line(gain + threadIdx.x * 32);
+ private:
+  static constexpr int kColumnsAtOnce = kWorkers * kWarp * 8;
+
+  QUERN_DEVICE static int first_column() { return threadIdx.x * 8; }
+  QUERN_DEVICE bool in_vector(int column) const {
+    return column < params_.matrix.slabs * kSlabColumns;
+  }
+  QUERN_DEVICE bool in_input(int column) const { return column < params_.matrix.columns; }
+  QUERN_DEVICE int index(int vector, int column) const {
+    return (block_.first_row * vectors_ + vector) * params_.matrix.columns + column;
   }
 
-  // A norm's gain is applied here and its division at the end, which saves a pass and a barrier.
-  QUERN_DEVICE void load_inputs() const {
-    const int vectors = dense_ ? rows_ : layout_.vectors;
-    const int columns = params_.matrix.columns;
-    const bool plain_copy = !params_.input.f32 && params_.norm.gain == nullptr;
-    for (int piece = warp_index(); piece < vectors * layout_.pieces; piece += kWarps) {
-      const int vector = piece / layout_.pieces;
-      const int column = (piece % layout_.pieces * kWarp + lane_index()) * 8;
-      const int64_t index =
-          int64_t{blockIdx.y * layout_.vectors + vector} * columns + min(column, columns - 8);
-      uint8_t* target = shared_ + layout_.inputs + vector * layout_.vector_bytes + column * 2;
-      const bool in_vector = column < params_.matrix.slabs * kSlabColumns;
-      if (plain_copy) {
-        if (in_vector)
-          copy_async(shared_address(target), static_cast<const Bf16*>(params_.input.data) + index,
-                     column < columns);
-        continue;
+  QUERN_DEVICE void copy() const {
+    for (int column = first_column(); in_vector(column); column += kColumnsAtOnce) {
+#pragma unroll 1
+      for (int vector = 0; vector < vectors_; ++vector) {
+        const Bf16* source = static_cast<const Bf16*>(params_.input.data) +
+                             index(vector, in_input(column) ? column : 0);
+        copy_async(shared_address(block_.vector(vector)) + column * 2, source, in_input(column));
       }
-      float square = 0;
-      uint4 packed = {};
-      if (column < columns) packed = gained(index, column, square);
-      if (in_vector) *reinterpret_cast<uint4*>(target) = packed;
-      square = warp_sum(square);
-      if (lane_index() == 0) squares()[piece] = square;
     }
-    if (plain_copy) {
-      commit_copies();
-      await_copies<0>();
-    }
+    commit_copies();
+    await_copies<0>();
   }
 
-  // Each unit that a warp touches gets an entry of its own: unit + warp never repeats.
-  QUERN_DEVICE void store_partial(int unit, int warp, const float (&sums)[4]) const {
+  QUERN_DEVICE void load_gain(int column) {
+    const bool present = params_.norm.gain != nullptr && in_input(column);
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      gain_[i] = present ? reinterpret_cast<const float4*>(params_.norm.gain + column)[i]
+                         : float4{1, 1, 1, 1};
+  }
+
+  // Two vectors at once, so that their loads overlap.
+  QUERN_DEVICE void convert_two(int first) {
+    float squares[2] = {};
+#pragma unroll 1
+    for (int column = first_column(); in_vector(column); column += kColumnsAtOnce) {
+      if (column != first_column() || (first > 0 && in_vector(kColumnsAtOnce))) load_gain(column);
+      float4 x[2][2] = {};
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (first + i < vectors_ && in_input(column))
+          load8(params_.input, index(first + i, column), x[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (first + i == vectors_) break;
+        squares[i] += sum_of_squares(x[i][0]) + sum_of_squares(x[i][1]);
+        const uint2 halves[2] = {pack(x[i][0] * gain_[0]), pack(x[i][1] * gain_[1])};
+        *reinterpret_cast<uint4*>(block_.vector(first + i) + column * 2) = {
+            halves[0].x, halves[0].y, halves[1].x, halves[1].y};
+      }
+    }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int row = 2 * fragment_pair() + i;
-      if (row < rows_) partial(unit + warp, row)[fragment_row()] = {sums[i], sums[2 + i]};
+      if (first + i == vectors_) break;
+      const float total = warp_sum(squares[i]);
+      if (lane_index() == 0) block_.header().squares[first + i][threadIdx.x / kWarp] = total;
     }
   }
 
-  // Loaded before the streaming, to hide its latency.
-  QUERN_DEVICE float2 first_residual() const {
-    const Item first = item(threadIdx.x);
-    return first.output < outputs_ ? writer(first).residual(output_row(first)) : float2{};
+  const Block& block_;
+  const KernelParams& params_;
+  int vectors_;
+  float4 gain_[2];
+};
+
+// `Count` slabs that lie 15 apart.
+template <Codes C, int Count>
+QUERN_DEVICE void multiply(const uint8_t* slab, int slab_bytes, Scales scales, uint32_t input,
+                           float (&sums)[4]) {
+  const SlabReader<C> reader(slab, scales);
+  uint32_t x[2][4];
+  load_matrices(x[0], input);
+  load_matrices(x[1], input + kSlabInputBytes / 2);
+#pragma unroll
+  for (int step = 0; step < kSlabSteps; ++step) {
+    Fragment<C> weights;
+    reader.unpack(step, weights);
+    mma(sums, weights, x[step / 2][step % 2 * 2], x[step / 2][step % 2 * 2 + 1]);
+  }
+  if constexpr (Count > 1) {
+    multiply<C, Count - 1>(slab + kWorkers * slab_bytes, slab_bytes, scales,
+                           input + kWorkers * kSlabInputBytes, sums);
+  }
+}
+
+// Keeps a parameter from being fetched again on every pass of a loop.
+QUERN_DEVICE int in_register(int value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
+// Worker w takes slabs w, w + 15, ... of every unit.
+template <Codes C>
+QUERN_DEVICE void work(const Block& block, int worker, Scales scales, int slab_bytes) {
+  constexpr int kStageSlabs = slabs_per_worker(C) * kWorkers;
+  const Layout& layout = block.params.layout;
+  const int slabs = in_register(block.params.matrix.slabs);
+  const int stage_bytes = in_register(layout.stage_bytes);
+  const int stages = in_register(layout.stages);
+
+  const int row = 2 * fragment_pair();
+  const uint8_t* first_slab = block.stage(0) + worker * slab_bytes;
+  uint8_t* first_sum = reinterpret_cast<uint8_t*>(block.sums(0, row, worker) + fragment_row());
+  const uint32_t first_input = shared_address(block.vector(min(lane_index() % 8, block.rows - 1))) +
+                               lane_index() / 8 * 16 + worker * kSlabInputBytes;
+  StageBarriers& barriers = block.header().barriers;
+  StageBarriers::Cursor at;
+#pragma unroll 1
+  for (int unit = 0, vector = 0; unit < block.units; ++unit) {
+    uint32_t input = first_input + vector * layout.vector_bytes;
+    if (++vector == layout.units_per_output) vector = 0;
+    float sums[4] = {};
+    int left = slabs;
+#pragma unroll 1
+    do {
+      const uint8_t* slab = first_slab + at.stage * stage_bytes;
+      barriers.await_filled(at);
+      if (left > worker + kStageSlabs - kWorkers) {
+        multiply<C, slabs_per_worker(C)>(slab, slab_bytes, scales, input, sums);
+      } else if constexpr (kStageSlabs > kWorkers) {
+#pragma unroll 1
+        for (int i = 0; worker + i < left; i += kWorkers) {
+          multiply<C, 1>(slab + i * slab_bytes, slab_bytes, scales, input + i * kSlabInputBytes,
+                         sums);
+        }
+      }
+      input += kStageSlabs * kSlabInputBytes;
+      left -= kStageSlabs;
+      auto* target = reinterpret_cast<float*>(first_sum + at.stage * stage_bytes);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (left <= 0 && row + i % 2 < block.rows)
+          target[i % 2 * kWorkers * kTileRows + i / 2] = sums[i];
+      }
+      barriers.release(at.stage);
+      at.advance(stages);
+    } while (left > 0);
+  }
+}
+
+// The sixteenth warp. When it writes, a lane has one pair of the tile in rows r and r + 4.
+class Steward {
+ public:
+  QUERN_DEVICE explicit Steward(const Block& block)
+      : block_(block),
+        params_(block.params),
+        wanted_(block.first_unit, params_.router.active),
+        first_(wanted_),
+        unrequested_(block.units) {}
+
+  QUERN_DEVICE void fill_ring() {
+    if (params_.mode != Mode::dense) choice_ = choose_experts(params_.router, block_.first_row);
+#pragma unroll 1
+    for (int stage = 0; stage < params_.layout.stages; ++stage) {
+      request(stage);
+      if (stage == 0) request_biases();
+    }
   }
 
-  QUERN_DEVICE void finish(float sum_scale, float2 residual) const {
-    // Whole warps go round together, because they hand each other the experts' weights.
-    for (int index = threadIdx.x; index - lane_index() < outputs_ * rows_ * 8; index += kThreads) {
-      const Item at = item(index);
-      const bool present = at.output < outputs_;
-      const float scale = present ? sum_scale * norm_factor(at.row) : 0;
-      float2 total = {};
-      for (int i = 0; i < layout_.units_per_output; ++i) {
+  QUERN_DEVICE void finish_outputs(float sum_scale) {
+    const int lane_row = lane_index() / kPairs;
+    const int pair = lane_index() % kPairs;
+    Unit unit = first_;
+    start_next_kernel_if_due();
+
+#pragma unroll 1
+    for (int done = 0; done < block_.units; done += params_.layout.units_per_output) {
+      const PairWriter writer(params_.epilogue, unit.tile, pair);
+      const int first_row = params_.mode == Mode::spread
+                                ? block_.first_row * params_.router.active + unit.rank
+                                : block_.first_row + lane_row;
+      float2 residuals[2] = {};
+      float2 totals[2] = {};
+      for_each_row([&](int i) { residuals[i] = writer.residual(first_row + 4 * i); });
+#pragma unroll 1
+      for (int part = 0; part < params_.layout.units_per_output; ++part, advance(unit)) {
         const float weight =
-            params_.mode == Mode::combine ? __shfl_sync(kAllLanes, choice_.weight, i) : 1;
-        if (!present) continue;
-        const int unit = at.output * layout_.units_per_output + i;
-        const float2 sums = unit_sums(unit, at);
-        const float2 bias = params_.epilogue.bias != nullptr ? biases(unit)[at.pair] : float2{};
-        total = {total.x + weight * (sums.x * scale + bias.x),
-                 total.y + weight * (sums.y * scale + bias.y)};
+            params_.mode == Mode::combine ? __shfl_sync(kAllLanes, choice_.weight, part) : 1;
+
+        float2 sums[2] = {};
+        drain_unit(sums);
+        if (done + part == 0) {
+          for_each_row([&](int i) { scales_[i] = sum_scale * norm_factor(lane_row + 4 * i); });
+          await_copies<0>();
+          __syncwarp();
+        }
+        const float2 bias =
+            params_.epilogue.bias != nullptr ? block_.bias(done + part)[pair] : float2{};
+        for_each_row([&](int i) { totals[i] += (sums[i] * scales_[i] + bias) * weight; });
       }
-      if (!present) continue;
-      const PairWriter out = writer(at);
-      out.write(output_row(at), total,
-                index == threadIdx.x ? residual : out.residual(output_row(at)));
+      for_each_row([&](int i) { writer.write(first_row + 4 * i, totals[i], residuals[i]); });
     }
   }
 
  private:
-  // One pair of outputs in one row.
-  struct Item {
-    int output;
-    int row;
-    int pair;
+  struct Unit {
+    int tile;
+    int rank;
+
+    QUERN_DEVICE Unit(unsigned index, unsigned active)
+        : tile(index / active), rank(index % active) {}
   };
-  QUERN_DEVICE Item item(int index) const {
-    return {index / 8 / rows_, index / 8 % rows_, index % 8};
+
+  QUERN_DEVICE void advance(Unit& unit) const {
+    if (++unit.rank < params_.router.active) return;
+    unit.rank = 0;
+    ++unit.tile;
+  }
+  QUERN_DEVICE int expert(const Unit& unit) const {
+    return __shfl_sync(kAllLanes, choice_.expert, unit.rank);
   }
 
-  QUERN_DEVICE int rank(int unit) const {
-    return static_cast<unsigned>(first_unit_ + unit) % params_.router.active;
-  }
-  QUERN_DEVICE int tile(int unit) const {
-    return static_cast<unsigned>(first_unit_ + unit) / params_.router.active;
-  }
-  QUERN_DEVICE int expert(int unit) const {
-    return __shfl_sync(kAllLanes, choice_.expert, rank(unit));
-  }
-
-  QUERN_DEVICE PairWriter writer(const Item& at) const {
-    return {params_.epilogue, tile(at.output * layout_.units_per_output), at.pair};
-  }
-  QUERN_DEVICE int output_row(const Item& at) const {
-    if (params_.mode == Mode::spread) return blockIdx.y * params_.router.active + rank(at.output);
-    return blockIdx.y + at.row;
-  }
-
-  QUERN_DEVICE float2* partial(int entry, int row) const {
-    return reinterpret_cast<float2*>(shared_ + layout_.partials) +
-           (entry * rows_ + row) * (kTileRows / 2);
-  }
-  QUERN_DEVICE float2* biases(int unit) const {
-    return reinterpret_cast<float2*>(shared_ + layout_.biases) + unit * (kTileRows / 2);
-  }
-  QUERN_DEVICE float* squares() const {
-    return reinterpret_cast<float*>(shared_ + layout_.squares);
-  }
-
-  QUERN_DEVICE uint4 gained(int64_t index, int column, float& square) const {
-    float4 x[2];
-    float4 gain[2];
+  template <typename Use>
+  QUERN_DEVICE void for_each_row(Use use) const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      x[i] = load4(params_.input, index + 4 * i);
-      gain[i] = params_.norm.gain != nullptr
-                    ? reinterpret_cast<const float4*>(params_.norm.gain + column)[i]
-                    : float4{1, 1, 1, 1};
+      if (lane_index() / kPairs + 4 * i < block_.rows) use(i);
     }
+  }
+
+  QUERN_DEVICE void request(int stage) {
+    if (unrequested_ == 0) return;
+    const Matrix& matrix = params_.matrix;
+    const int slabs = min(params_.layout.stage_slabs, matrix.slabs - wanted_slab_);
+    const uint8_t* source =
+        matrix.tile(expert(wanted_), wanted_.tile) + wanted_slab_ * matrix.format.slab_bytes;
+    block_.header().barriers.fill(stage, shared_address(block_.stage(stage)), source,
+                                  slabs * matrix.format.slab_bytes);
+    wanted_slab_ += slabs;
+    if (wanted_slab_ < matrix.slabs) return;
+    wanted_slab_ = 0;
+    --unrequested_;
+    advance(wanted_);
+  }
+
+  // A multiprocessor's copies are served in order, so the next kernel's must not get ahead of ours.
+  // It takes about two units to start.
+  QUERN_DEVICE void start_next_kernel_if_due() const {
+    if (unrequested_ <= 2) let_next_kernel_start();
+  }
+
+  // All at once: while memory is busy, a load from it takes longer than a unit.
+  QUERN_DEVICE void request_biases() const {
+    if (params_.epilogue.bias == nullptr) return;
+    const unsigned active = params_.router.active;
+#pragma unroll 1
+    for (int first = 0; first < block_.units; first += 8) {
+      const int index = first + fragment_row();
+      const Unit unit(block_.first_unit + index, active);
+      const float* bias =
+          params_.epilogue.bias + (expert(unit) * params_.matrix.tiles + unit.tile) * kTileRows;
+      if (index < block_.units)
+        copy_async(shared_address(block_.bias(index) + 2 * fragment_pair()),
+                   bias + 4 * fragment_pair());
+    }
+    commit_copies();
+  }
+
+  // Refills each of a unit's stages as the workers leave it, and adds up what they left in the
+  // last.
+  QUERN_DEVICE void drain_unit(float2 (&sums)[2]) {
+#pragma unroll 1
+    for (int left = params_.matrix.slabs; left > 0; at_.advance(params_.layout.stages)) {
+      block_.header().barriers.await_drained(at_);
+      left -= params_.layout.stage_slabs;
+      if (left <= 0) {
+        for_each_row([&](int i) {
+          const float2* parts =
+              block_.sums(at_.stage, lane_index() / kPairs + 4 * i, 0) + lane_index() % kPairs;
 #pragma unroll
-    for (int i = 0; i < 2; ++i)
-      square += x[i].x * x[i].x + x[i].y * x[i].y + x[i].z * x[i].z + x[i].w * x[i].w;
-    return {
-        pack(x[0].x * gain[0].x, x[0].y * gain[0].y), pack(x[0].z * gain[0].z, x[0].w * gain[0].w),
-        pack(x[1].x * gain[1].x, x[1].y * gain[1].y), pack(x[1].z * gain[1].z, x[1].w * gain[1].w)};
+          for (int worker = 0; worker < kWorkers; ++worker) sums[i] += parts[worker * kPairs];
+        });
+      }
+      request(at_.stage);
+      start_next_kernel_if_due();
+    }
   }
 
   QUERN_DEVICE float norm_factor(int row) const {
     if (params_.norm.gain == nullptr) return 1;
     float sum = 0;
-    for (int piece = 0; piece < layout_.pieces; ++piece)
-      sum += squares()[row * layout_.pieces + piece];
+#pragma unroll
+    for (int worker = 0; worker < kWorkers; ++worker) sum += block_.header().squares[row][worker];
     return rsqrtf(__fdividef(sum, params_.matrix.columns) + params_.norm.epsilon);
   }
 
-  QUERN_DEVICE float2 unit_sums(int unit, const Item& at) const {
-    const unsigned slabs = params_.matrix.slabs;
-    const int last_warp = ((unit + 1) * slabs - 1) / slabs_per_warp_;
-    float2 sums = {};
-    for (int warp = unit * slabs / slabs_per_warp_; warp <= last_warp; ++warp) {
-      const float2 part = partial(unit + warp, at.row)[at.pair];
-      sums = {sums.x + part.x, sums.y + part.y};
-    }
-    return sums;
-  }
-
-  const KernelParams& params_;
-  const Layout& layout_;
-  uint8_t* shared_;
-  bool dense_;
-  int rows_;
-  int first_unit_;
-  int outputs_;
-  int slabs_per_warp_;
-  Choice choice_;
-};
-
-// One warp's run of slabs, on its way through the warp's ring.
-template <Codes C>
-class Stream {
- public:
-  QUERN_DEVICE Stream(const Block& block, const Matrix& matrix, uint8_t* shared)
-      : block_(block),
-        matrix_(matrix),
-        slab_bytes_(slab_bytes_of<C>(matrix.format)),
-        warp_(warp_index()),
-        ring_(shared + warp_ * kDepth * slab_bytes_),
-        first_(warp_ * block.slabs_per_warp()),
-        count_(min(block.slabs_per_warp(), block.units() * matrix.slabs - first_)) {}
-
-  QUERN_DEVICE void fill() {
-    unrequested_ = count_;
-    source_unit_ = first_ / matrix_.slabs;
-    seek(first_ % matrix_.slabs);
-#pragma unroll 1
-    for (int slot = 0; slot < kDepth; ++slot) request(slot * slab_bytes_);
-  }
-
-  // Sends what the ring has no room for toward L2.
-  QUERN_DEVICE void prefetch() const {
-    int left = min(unrequested_, kPrefetchBytesPerWarp / slab_bytes_);
-    const uint8_t* from = source_;
-    for (int unit = source_unit_, run = left_in_unit_; left > 0; left -= run, run = matrix_.slabs) {
-      if (lane_index() == 0) prefetch_range(from, min(run, left) * slab_bytes_);
-      from = block_.weights(++unit);
-    }
-  }
-
-  QUERN_DEVICE void multiply() {
-    int slot = 0;
-    int unit = first_ / matrix_.slabs;
-    int slab = first_ % matrix_.slabs;
-    for (int left = count_; left > 0; ++unit, slab = 0) {
-      const int run = min(left, matrix_.slabs - slab);
-      left -= run;
-      uint32_t input = block_.input_address(unit) + slab * kSlabColumns * 2;
-      float sums[4] = {};
-#pragma unroll 1
-      for (int i = 0; i < run; ++i, input += kSlabColumns * 2) {
-        await_copies<kDepth - 1>();
-        __syncwarp();
-        const SlabReader<C> reader(ring_ + slot, matrix_.format.scales);
-        uint32_t x[2][4];
-        load_matrices(x[0], input);
-        load_matrices(x[1], input + kSlabColumns);
-        __syncwarp();
-        request(slot);
-        slot = slot + slab_bytes_ == kDepth * slab_bytes_ ? 0 : slot + slab_bytes_;
-#pragma unroll
-        for (int step = 0; step < kSlabSteps; ++step) {
-          Fragment<C> weights;
-          reader.unpack(step, weights);
-          mma(sums, weights, x[step / 2][step % 2 * 2], x[step / 2][step % 2 * 2 + 1]);
-        }
-      }
-      block_.store_partial(unit, warp_, sums);
-    }
-  }
-
- private:
-  static constexpr int kDepth = ring_depth(C);
-
-  QUERN_DEVICE void seek(int slab) {
-    source_ = block_.weights(source_unit_) + slab * slab_bytes_ + lane_index() * 16;
-    left_in_unit_ = matrix_.slabs - slab;
-  }
-
-  QUERN_DEVICE void request(int slot) {
-    if (unrequested_ > 0) {
-      --unrequested_;
-      copy_slab_async<C>(shared_address(ring_) + lane_index() * 16 + slot, source_, slab_bytes_);
-      source_ += slab_bytes_;
-      if (--left_in_unit_ == 0) {
-        ++source_unit_;
-        seek(0);
-      }
-    }
-    commit_copies();
-  }
-
   const Block& block_;
-  const Matrix& matrix_;
-  int slab_bytes_;
-  int warp_;
-  uint8_t* ring_;
-  int first_;
-  int count_;
-  // The next slab to request.
-  const uint8_t* source_;
-  int source_unit_;
-  int left_in_unit_;
+  const KernelParams& params_;
+  Choice choice_;
+  Unit wanted_;  // what `request` asks for next
+  Unit first_;
+  int wanted_slab_ = 0;
+
   int unrequested_;
+  StageBarriers::Cursor at_;
+  float scales_[2] = {};
 };
 
 template <Codes C>
-__global__ __launch_bounds__(kThreads, code_bits(C) == 32 ? 1 : 2) void matvec_kernel(
+__global__ __launch_bounds__(kThreads, C == Codes::f32 ? 1 : 2) void matvec_kernel(
     const __grid_constant__ KernelParams params, uint64_t* stamp) {
   extern __shared__ __align__(128) uint8_t shared[];
-  Block block(params, shared);
-  if (!block.has_rows()) return await_inputs(stamp);
-  Stream<C> stream(block, params.matrix, shared);
+  const Block block(params, shared);
+  block.header().barriers.initialize(kWorkers);
+  if (block.rows == 0 || block.units == 0) return await_inputs(stamp);
 
-  // Only the first product of a mixture has to wait before it knows its weights.
-  const bool weights_known = params.mode != Mode::spread;
-  block.prefetch_gain();
-  if (!weights_known) await_inputs(stamp);
-  block.choose();
-  block.copy_biases();
-  stream.fill();
-  if (weights_known) {
-    stream.prefetch();
-    await_inputs(stamp);
+  const int warp = warp_index();
+  if (warp < kWorkers) {
+    InputLoader inputs(block);
+    await_previous_kernel(stamp);
+    inputs.load();
+    // Q8_0, Q4_0 and their kin get a loop that has no choice of scales in it.
+    const Format& format = params.matrix.format;
+    if (has_f16_2_scales(C) && format.scales == Scales::f16_2) {
+      work<C>(block, warp, Scales::f16_2,
+              slab_code_bytes(C) + kPairs * sizeof(PlainScales<__half, 2, false>));
+    } else {
+      work<C>(block, warp, format.scales, slab_bytes_of<C>(format));
+    }
+  } else {
+    // Only the first product of a mixture has to wait before it knows its weights.
+    Steward steward(block);
+    if (params.mode == Mode::spread) await_previous_kernel(nullptr);
+    steward.fill_ring();
+    await_previous_kernel(nullptr);
+    steward.finish_outputs(kSumScale<C>);
   }
-
-  const float2 residual = block.first_residual();
-  block.load_inputs();
-  __syncthreads();
-  stream.multiply();
-  await_copies<0>();
-  __syncthreads();
-  block.finish(kSumScale<C>, residual);
 }
 
 }  // namespace
 
 bool matvec_fits(const Device& device, const MatvecParams& params) {
-  return params.rows.capacity <= MatvecParams::kMostRows &&
-         lay_out(device, params).total <= device.shared_bytes;
+  // Past four rows, so many share an expert that sorting them for a GEMM is faster.
+  const int most_rows = params.mode == Mode::dense ? MatvecParams::kMostRows : 4;
+  // A lone stage would leave memory idle while it is drained.
+  return params.rows.capacity <= most_rows && lay_out(device, params).stages >= 2;
 }
 
 void matvec(const Launch& launch, const MatvecParams& params) {
-  const KernelParams full{params, lay_out(launch.device, params)};
-  const dim3 grid(full.layout.blocks, params.mode == Mode::dense ? 1 : params.rows.capacity);
+  const Layout layout = lay_out(launch.device, params);
+  int shared_bytes = layout.ring + layout.stages * layout.stage_bytes;
+  if (params.one_per_multiprocessor)
+    shared_bytes = std::max(shared_bytes, launch.device.shared_bytes / 2);
   with_codes(params.matrix.format.codes, [&](auto codes) {
-    launch_kernel(launch, matvec_kernel<codes.value>, grid, kThreads, full.layout.total, full);
+    launch_kernel(launch, matvec_kernel<codes.value>, layout.blocks, kThreads, shared_bytes,
+                  {params, layout});
   });
 }
 

@@ -36,18 +36,30 @@ QUERN_DEVICE int fragment_pair() {
   return lane_index() % 4;
 }
 
-/// Waits for the kernel before this one, then lets the next one start. Every thread calls it before
-/// it writes to global memory or reads what that kernel wrote. Until then it may read weights, the
-/// step's input and the results of earlier kernels, which are complete.
-QUERN_DEVICE void await_inputs(uint64_t* stamp) {
+/// Every thread calls this before it writes to global memory or reads what the kernel before wrote.
+/// Until then it may read weights, the step's input and the results of earlier kernels, which are
+/// complete.
+QUERN_DEVICE void await_previous_kernel(uint64_t* stamp) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
   if (stamp != nullptr && (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
     uint64_t nanoseconds;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
     *stamp = nanoseconds;
   }
+}
+
+/// The next kernel starts once each block has called this or ended. It must come after the wait.
+QUERN_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+QUERN_DEVICE void await_inputs(uint64_t* stamp) {
+  await_previous_kernel(stamp);
+  let_next_kernel_start();
 }
 
 /// True in the last of `blocks` blocks to get here, which then sees what the others wrote. Leaves
@@ -97,11 +109,33 @@ QUERN_DEVICE float activate(const SwiGlu& activation, float gate, float up) {
          (up + activation.up_offset);
 }
 
+QUERN_DEVICE float2 operator+(float2 left, float2 right) {
+  return {left.x + right.x, left.y + right.y};
+}
+QUERN_DEVICE void operator+=(float2& sum, float2 term) {
+  sum = sum + term;
+}
+QUERN_DEVICE float2 operator*(float2 values, float factor) {
+  return {values.x * factor, values.y * factor};
+}
+QUERN_DEVICE float4 operator*(float4 values, float factor) {
+  return {values.x * factor, values.y * factor, values.z * factor, values.w * factor};
+}
+QUERN_DEVICE float4 operator*(float4 left, float4 right) {
+  return {left.x * right.x, left.y * right.y, left.z * right.z, left.w * right.w};
+}
+QUERN_DEVICE float sum_of_squares(float4 x) {
+  return x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w;
+}
+
 // Two bf16 numbers in a word, the first in the low half.
 QUERN_DEVICE uint32_t pack(float first, float second) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   return pair;
+}
+QUERN_DEVICE uint2 pack(float4 values) {
+  return {pack(values.x, values.y), pack(values.z, values.w)};
 }
 QUERN_DEVICE float2 widen(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U)};
@@ -139,12 +173,20 @@ QUERN_DEVICE float4 load4(const Operand& operand, int64_t index) {
       *reinterpret_cast<const uint2*>(static_cast<const Bf16*>(operand.data) + index);
   return {widen(pairs.x).x, widen(pairs.x).y, widen(pairs.y).x, widen(pairs.y).y};
 }
+QUERN_DEVICE void load8(const Operand& operand, int64_t index, float4 (&values)[2]) {
+  if (operand.f32) {  // one branch around both loads, so that they overlap
+    values[0] = load4({operand.data, true}, index);
+    values[1] = load4({operand.data, true}, index + 4);
+  } else {
+    values[0] = load4({operand.data, false}, index);
+    values[1] = load4({operand.data, false}, index + 4);
+  }
+}
 QUERN_DEVICE void store4(const Operand& operand, int64_t index, float4 value) {
   if (operand.f32) {
     *reinterpret_cast<float4*>(static_cast<float*>(operand.data) + index) = value;
   } else {
-    *reinterpret_cast<uint2*>(static_cast<Bf16*>(operand.data) + index) = {pack(value.x, value.y),
-                                                                           pack(value.z, value.w)};
+    *reinterpret_cast<uint2*>(static_cast<Bf16*>(operand.data) + index) = pack(value);
   }
 }
 
@@ -171,11 +213,13 @@ QUERN_DEVICE void prefetch_line(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
-/// Starts bringing a range into L2, on GPUs that overlap kernels. Both ends are 16-byte aligned.
-QUERN_DEVICE void prefetch_range(const void* global, int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
-#endif
+/// 16 bytes that will not be read again soon, and so should not displace what will.
+QUERN_DEVICE void load_once(uint32_t (&words)[4], const void* global) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+      "ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], policy; }"
+      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+      : "l"(global));
 }
 
 /// Four 8x8 matrices; lane 8i + r gives the address of row r of matrix i.

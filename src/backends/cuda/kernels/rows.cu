@@ -38,7 +38,7 @@ __global__ void normalize_kernel(const __grid_constant__ RowParams params, uint6
   }
   float squares = 0;
 #pragma unroll
-  for (const float4& x : held) squares += x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w;
+  for (const float4& x : held) squares += sum_of_squares(x);
   for (int column = held_columns + threadIdx.x; column < size; column += kThreads) {
     const float x = load(params.input, first + column);
     squares += x * x;
@@ -47,11 +47,8 @@ __global__ void normalize_kernel(const __grid_constant__ RowParams params, uint6
 #pragma unroll
   for (int i = 0; i < kHeld; ++i) {
     if (column_of(i) >= held_columns) continue;
-    const float4 x = held[i];
-    const float4 gain = gains[i];
-    store4(params.output, first + column_of(i),
-           {x.x * factor * gain.x, x.y * factor * gain.y, x.z * factor * gain.z,
-            x.w * factor * gain.w});
+
+    store4(params.output, first + column_of(i), held[i] * factor * gains[i]);
   }
   for (int column = held_columns + threadIdx.x; column < size; column += kThreads) {
     store(params.output, first + column,

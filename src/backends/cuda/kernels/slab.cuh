@@ -107,19 +107,6 @@ QUERN_DEVICE int slab_bytes_of(const Format& format) {
   return C == Codes::fp4 ? slab_code_bytes(C) + 8 * sizeof(ExponentScales) : format.slab_bytes;
 }
 
-/// Has a warp start copying one slab to shared memory. Both addresses include 16 bytes a lane.
-template <Codes C>
-QUERN_DEVICE void copy_slab_async(uint32_t shared, const uint8_t* global, int slab_bytes) {
-  constexpr int kStride = kWarp * 16;
-  constexpr int kMostScaleBytes = code_bits(C) >= 16 ? 0 : 256;
-#pragma unroll
-  for (int offset = 0; offset < slab_code_bytes(C) + kMostScaleBytes; offset += kStride) {
-    if (offset + kStride <= slab_code_bytes(C) || offset + lane_index() * 16 < slab_bytes) {
-      copy_async(shared + offset, global + offset);
-    }
-  }
-}
-
 template <Codes C>
 using Fragment = uint32_t[term_count(C)][4];
 
@@ -208,12 +195,8 @@ class SlabReader {
 
   QUERN_DEVICE void load_exponents(uint32_t bytes) {
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-#pragma unroll
-      for (int step = 0; step < kSlabSteps; ++step) {
-        scale_[row][step] = __byte_perm(bytes, 0, 0x4440 + 2 * row + step / 2) * (kBothHalves << 7);
-        offset_[row][step] = kSigns;  // adding -0 changes nothing
-      }
+    for (int step = 0; step < kSlabSteps; ++step) {
+      scales_[step] = (step < 2 ? bytes << 7 : bytes >> 1) & 0x7f80 * kBothHalves;
     }
   }
 
@@ -228,15 +211,25 @@ class SlabReader {
   template <typename Record>
   QUERN_DEVICE void load_scales(Record record) {
 #pragma unroll
-    for (int i = 0; i < 2 * kSlabSteps; ++i) {
-      const float2 affine = scale_and_offset(record, i % 2, i / 2);
-      scale_[i % 2][i / 2] = pack(affine.x, affine.x);
-      offset_[i % 2][i / 2] = Record::kKinds == 2 ? pack(affine.y, affine.y) : 0;
+    for (int step = 0; step < kSlabSteps; ++step) {
+      const float2 first = scale_and_offset(record, 0, step);
+      const float2 second = scale_and_offset(record, 1, step);
+      scales_[step] = pack(first.x, second.x);
+      offsets_[step] = Record::kKinds == 2 ? pack(first.y, second.y) : 0;
     }
   }
 
+  // One half of a word in both; the multiplier selects it at no cost.
+  QUERN_DEVICE static uint32_t of_row(uint32_t both, int row) {
+    const auto& pair = reinterpret_cast<const __nv_bfloat162&>(both);
+    const __nv_bfloat162 twice = row == 0 ? __low2bfloat162(pair) : __high2bfloat162(pair);
+    return reinterpret_cast<const uint32_t&>(twice);
+  }
+
   QUERN_DEVICE uint32_t scaled_pair(int pair) const {
-    return pair_fma(code_pair(pair), scale_[pair % 2][pair / 4], offset_[pair % 2][pair / 4]);
+    // Adding -0 changes nothing.
+    const uint32_t offset = C == Codes::fp4 ? kSigns : of_row(offsets_[pair / 4], pair % 2);
+    return pair_fma(code_pair(pair), of_row(scales_[pair / 4], pair % 2), offset);
   }
 
   // Floats and FP4 weights as they are; the other codes before their scale.
@@ -307,8 +300,8 @@ class SlabReader {
 
   uint32_t low_[kLowBits];
   uint32_t high_[kHighBits > 0 ? kHighBits : 1];
-  uint32_t scale_[2][kSlabSteps];  // [row][step], twice in each word
-  uint32_t offset_[2][kSlabSteps];
+  uint32_t scales_[kSlabSteps];  // of both rows
+  uint32_t offsets_[kSlabSteps];
 };
 
 template <int Terms>
