@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
+
 #include <numeric>
 
+#include "base/page_buffer.h"
+#include "base/stopwatch.h"
 #include "base/system.h"
 #include "base/threads.h"
 
@@ -13,9 +15,9 @@ namespace {
 
 template <typename Work>
 double seconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return stopwatch.seconds();
 }
 
 }  // namespace
@@ -101,15 +103,20 @@ double measure_host_bandwidth(int threads) {
   constexpr size_t kWords = size_t{48} << 20;  // 384 MiB
   constexpr size_t kWordsInLine = 8;
   constexpr size_t kStreams = 4;  // one stream does not keep a core's prefetchers busy
-  const std::vector<uint64_t> words(kWords, 1);
+  constexpr size_t kWordsAhead = 256;
+  const PageBuffer buffer((kWords + kWordsAhead) * sizeof(uint64_t));
+  std::fill_n(buffer.data<uint64_t>(), kWords, 1);
   const size_t stream_words = kWords / threads / kStreams;
   std::atomic<uint64_t> total = 0;  // keeps the reads from being optimized away
   const auto read_share = [&](int64_t share, int) {
-    const uint64_t* first = words.data() + share * kStreams * stream_words;
+    const uint64_t* first = buffer.data<uint64_t>() + share * kStreams * stream_words;
     uint64_t sum = 0;
     for (size_t word = 0; word < stream_words; word += kWordsInLine) {
-      for (size_t stream = 0; stream < kStreams; ++stream)
-        sum += first[stream * stream_words + word];
+      for (size_t stream = 0; stream < kStreams; ++stream) {
+        const uint64_t* line = first + stream * stream_words + word;
+        __builtin_prefetch(line + kWordsAhead, 0, 2);
+        sum += *line;
+      }
     }
     total += sum;
   };
