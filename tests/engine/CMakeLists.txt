@@ -1,1 +1,1 @@
-quern_test(engine doubles.cpp model_test.cpp scheduler_test.cpp USES quern_engine)
+quern_test(engine doubles.cpp model_test.cpp scheduler_test.cpp USES quern_engine quern_allocations)

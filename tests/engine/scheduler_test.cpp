@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
+
 #include <deque>
 #include <map>
 #include <random>
@@ -14,26 +14,8 @@
 
 #include "engine/benchmark.h"
 #include "engine/doubles.h"
+#include "support/allocations.h"
 #include "support/errors.h"
-
-namespace {
-thread_local int64_t allocations = 0;
-}  // namespace
-
-void* operator new(size_t size) {
-  ++allocations;
-  if (void* memory = std::malloc(std::max<size_t>(size, 1))) return memory;
-  throw std::bad_alloc();
-}
-void* operator new(size_t size, const std::nothrow_t&) noexcept {
-  return std::malloc(std::max<size_t>(size, 1));
-}
-void operator delete(void* memory) noexcept {
-  std::free(memory);
-}
-void operator delete(void* memory, size_t) noexcept {
-  std::free(memory);
-}
 
 namespace quern::testing {
 namespace {
@@ -405,13 +387,13 @@ TEST(Scheduler, AllocatesNothingOnceRequestsHaveStarted) {
   }
   std::vector<int32_t> drawn(3);
   scheduler.next_step();
-  const int64_t before = allocations;
+  const int64_t before = allocations();
   int steps = 0;
   for (; !scheduler.idle(); ++steps, scheduler.next_step()) {
     std::ranges::fill(drawn, steps % kVocabulary);
     scheduler.complete(drawn);
   }
-  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(allocations(), before);
   EXPECT_GT(steps, 700);
 }
 
