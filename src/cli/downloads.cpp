@@ -6,11 +6,12 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/json.h"
+#include "models/registry.h"
 
 namespace quern::cli {
 
 void execute(const PullCommand& command) {
-  print_line(pull_model(command.name, download_bar()).string());
+  print_line(pull_model(command.name, download_bar(), check_family).string());
 }
 
 void execute(const ListCommand& command) {

@@ -35,7 +35,7 @@ std::string read_all(std::FILE* file, std::string_view name) {
 }  // namespace
 
 std::filesystem::path locate(const ModelArguments& arguments) {
-  return locate_model(arguments.name, Need::model, download_bar());
+  return locate_model(arguments.name, Need::model, download_bar(), check_family);
 }
 
 Model plan_model(Network network, const ModelArguments& arguments) {

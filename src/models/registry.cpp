@@ -9,20 +9,33 @@
 #include "models/families.h"
 
 namespace quern {
+namespace {
 
-Network trace_network(const Checkpoint& checkpoint) {
-  static const std::map<std::string, Network (*)(const Checkpoint&)> kFamilies = {
+using Family = Network (*)(const Checkpoint&);
+
+Family family_of(const Config& config) {
+  static const std::map<std::string, Family> kFamilies = {
       {"gpt_oss", trace_gpt_oss},
       {"llama", trace_llama},
       {"qwen3", trace_qwen3},
   };
-  const std::string type = checkpoint.config.text("model_type");
+  const std::string type = config.text("model_type");
   const auto family = kFamilies.find(type);
   if (family == kFamilies.end()) {
-    fail(Fault::unsupported, "{} is a '{}' model; quern runs {}", checkpoint.path.string(), type,
+    fail(Fault::unsupported, "{} describes a '{}' model; quern runs {}", config.source(), type,
          fmt::join(std::views::keys(kFamilies), ", "));
   }
-  return family->second(checkpoint);
+  return family->second;
+}
+
+}  // namespace
+
+void check_family(const std::filesystem::path& config_file) {
+  family_of(Config::read(config_file));
+}
+
+Network trace_network(const Checkpoint& checkpoint) {
+  return family_of(checkpoint.config)(checkpoint);
 }
 
 }  // namespace quern

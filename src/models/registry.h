@@ -17,6 +17,9 @@ struct Network {
   int vocabulary() const { return graph.values[graph.output].width; }
 };
 
+/// Refuses a config.json of a family that quern does not run, before its weights are downloaded.
+void check_family(const std::filesystem::path& config_file);
+
 /// Checks every tensor against the config, without reading any. Refuses other families by name.
 Network trace_network(const Checkpoint& checkpoint);
 

@@ -43,7 +43,7 @@ TEST(Rotary, RefusesOtherSchemesByName) {
 
 TEST(Registry, RefusesOtherFamiliesByName) {
   EXPECT_EQ(testing::error_of([] { trace_network(with_config(R"({"model_type": "mamba"})")); }),
-            "model is a 'mamba' model; quern runs gpt_oss, llama, qwen3");
+            "config.json describes a 'mamba' model; quern runs gpt_oss, llama, qwen3");
 }
 
 }  // namespace
