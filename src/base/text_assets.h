@@ -20,7 +20,7 @@ struct TokenizerFile {
 
 /// The tokenizer.ggml.* keys of a GGUF file, as stored.
 struct GgufVocabulary {
-  std::string model;  // "gpt2" (byte-level BPE) or "llama" (SentencePiece)
+  std::string model;  // "gpt2" (byte-level BPE), "llama" (SentencePiece) or "gemma4"
   std::string pre;    // names the splitting rule
   std::vector<std::string> tokens;
   std::vector<float> scores;
@@ -59,7 +59,9 @@ struct TextAssets {
   std::string chat_template;  // Jinja source; empty when there is none
   std::string bos_token;      // spellings that templates refer to
   std::string eos_token;
+  bool needs_bos = false;  // a prompt starts with exactly one, whatever the vocabulary adds
   std::vector<TokenId> stop_tokens;
+  std::vector<TokenId> suppress_tokens;  // never to be generated
   SamplingDefaults sampling;
 };
 

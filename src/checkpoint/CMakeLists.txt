@@ -3,6 +3,7 @@ quern_library(checkpoint
   config.cpp
   container.cpp
   file_checks.cpp
+  gemma4_layouts.cpp
   gguf.cpp
   gguf_families.cpp
   gpt_oss_layouts.cpp

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "checkpoint/container.h"
 #include "checkpoint/file_checks.h"
+#include "checkpoint/gemma4_layouts.h"
 #include "checkpoint/gguf_families.h"
 #include "checkpoint/gpt_oss_layouts.h"
 #include "checkpoint/packed_tensors.h"
@@ -40,6 +41,8 @@ Checkpoint open_safetensors(const Container& container) {
     adapt_original_gpt_oss(checkpoint);
   } else if (checkpoint.config.text("model_type", "") == "gpt_oss") {
     adapt_gpt_oss(checkpoint);
+  } else if (is_gemma4(checkpoint.config)) {
+    adapt_gemma4(checkpoint);
   }
   return checkpoint;
 }

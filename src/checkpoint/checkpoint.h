@@ -13,8 +13,8 @@
 namespace quern {
 
 /// A model's files, mapped and presented in one scheme: Hugging Face's config keys and tensor
-/// names. Experts are always `mlp.experts.{gate,up,down}_proj.weight`, [experts, out, in], with a
-/// `.bias` of [experts, out].
+/// names. Experts are always `experts.{gate,up,down}_proj.weight`, [experts, out, in], with any
+/// `.bias` as [experts, out].
 struct Checkpoint {
   std::filesystem::path path;
   std::string format;  // for people: "safetensors", "GGUF", "MLX", ...

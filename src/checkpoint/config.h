@@ -16,7 +16,8 @@ namespace quern {
 /// A null counts as absent. Errors name the file and the key. Copies are cheap and independent.
 class Config {
  public:
-  using Value = std::variant<std::nullptr_t, bool, int64_t, double, std::string, Config>;
+  using Value = std::variant<std::nullptr_t, bool, int64_t, double, std::string,
+                             std::vector<std::string>, Config>;
 
   Config();
   Config(nlohmann::json values, std::string source);

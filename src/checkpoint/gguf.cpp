@@ -220,6 +220,10 @@ std::vector<int32_t> GgufFile::integers(std::string_view key) const {
   return read_array<int32_t, int64_t>(key, "integers");
 }
 
+std::vector<bool> GgufFile::flags(std::string_view key) const {
+  return read_array<bool, bool>(key, "flags");
+}
+
 std::vector<Weight> GgufFile::weights() const {
   const int64_t alignment = metadata_.count("general.alignment", 32);
   if (!std::has_single_bit(static_cast<uint64_t>(alignment))) {

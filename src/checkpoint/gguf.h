@@ -29,6 +29,7 @@ class GgufFile {
   std::vector<std::string> strings(std::string_view key) const;
   std::vector<float> floats(std::string_view key) const;
   std::vector<int32_t> integers(std::string_view key) const;
+  std::vector<bool> flags(std::string_view key) const;
 
   int64_t tensor_count() const { return tensor_count_; }
   /// This file's tensors, under their stored names. Refuses the types that quern cannot read.

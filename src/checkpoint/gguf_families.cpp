@@ -1,9 +1,12 @@
 #include "checkpoint/gguf_families.h"
 
+#include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
 #include "checkpoint/file_checks.h"
+#include "checkpoint/gemma4_layouts.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/gpt_oss_layouts.h"
 #include "checkpoint/renaming.h"
@@ -15,8 +18,9 @@ namespace {
 // Reads the keys under an architecture's prefix.
 class Translator {
  public:
-  explicit Translator(Config metadata)
-      : metadata_(std::move(metadata)),
+  explicit Translator(const GgufFile& file)
+      : file_(file),
+        metadata_(file.metadata()),
         architecture_(metadata_.text("general.architecture")),
         config_(Config::empty(metadata_.source())) {}
 
@@ -25,9 +29,11 @@ class Translator {
       translate_dense();
     } else if (architecture_ == "gpt-oss") {
       translate_gpt_oss();
+    } else if (architecture_ == "gemma4") {
+      translate_gemma4();
     } else {
       fail(Fault::unsupported,
-           "{}: architecture {} is not supported; expected llama, qwen3 or gpt-oss",
+           "{}: architecture {} is not supported; expected llama, qwen3, gpt-oss or gemma4",
            metadata_.source(), printable(architecture_));
     }
     return config_;
@@ -40,6 +46,33 @@ class Translator {
   }
   double number(std::string_view name, std::optional<double> otherwise = {}) const {
     return metadata_.number(key(name), otherwise);
+  }
+
+  void require_per_layer(std::string_view name, size_t entries) const {
+    const size_t layers = count("block_count");
+    if (entries == layers) return;
+    fail(Fault::bad_input, "{}: {} lists {} layers; expected {}", metadata_.source(), key(name),
+         entries, layers);
+  }
+
+  // The values of a key for the layers where `marked` is true and false. It holds one number, or
+  // a list that is constant within each kind.
+  std::pair<int, int> counts_by_kind(std::string_view name, const std::vector<bool>& marked) const {
+    const std::vector<int32_t> listed = file_.integers(key(name));
+    if (listed.empty()) return {count(name), count(name)};
+    require_per_layer(name, listed.size());
+    const auto first = [&](bool kind) {
+      const auto found = std::find(marked.begin(), marked.end(), kind);
+      return found == marked.end() ? listed.front() : listed[found - marked.begin()];
+    };
+    const std::pair counts{first(true), first(false)};
+    for (size_t layer = 0; layer < listed.size(); ++layer) {
+      const int expected = marked[layer] ? counts.first : counts.second;
+      if (listed[layer] == expected) continue;
+      fail(Fault::unsupported, "{}: {} is {} in layer {}; expected {}, as in the layers like it",
+           metadata_.source(), key(name), listed[layer], layer, expected);
+    }
+    return counts;
   }
 
   void require_value(std::string_view name, int supported) const {
@@ -103,6 +136,71 @@ class Translator {
     config_.set("swiglu_limit", kSwigluLimit);
   }
 
+  void translate_gemma4_attention() {
+    const std::vector<bool> sliding = file_.flags(key("attention.sliding_window_pattern"));
+    require_per_layer("attention.sliding_window_pattern", sliding.size());
+    std::vector<std::string> types(sliding.size());
+    std::ranges::transform(sliding, types.begin(), [](bool slides) {
+      return slides ? "sliding_attention" : "full_attention";
+    });
+    config_.set("layer_types", types);
+    config_.set("sliding_window", count("attention.sliding_window"));
+    config_.set("num_kv_shared_layers", metadata_.index(key("attention.shared_kv_layers"), 0));
+
+    const int head = count("attention.key_length_swa");
+    require_value("attention.value_length_swa", head);
+    require_value("rope.dimension_count_swa", head);
+    config_.set("head_dim", head);
+    config_.set("global_head_dim", count("attention.key_length"));
+    const auto [kv_heads, global_kv_heads] = counts_by_kind("attention.head_count_kv", sliding);
+    config_.set("num_key_value_heads", kv_heads);
+    config_.set("num_global_key_value_heads", global_kv_heads);
+  }
+
+  void translate_gemma4_rope() {
+    const auto rope = [&](const char* type, double base) {
+      Config settings;
+      settings.set("rope_type", type);
+      settings.set("rope_theta", base);
+      return settings;
+    };
+    Config parameters;
+    parameters.set("sliding_attention", rope("default", number("rope.freq_base_swa", 10000)));
+    parameters.set("full_attention", rope("proportional", number("rope.freq_base")));
+    config_.set("rope_parameters", parameters);
+    config_.set("rope_theta", nullptr);
+  }
+
+  void translate_gemma4_mlp() {
+    std::vector<bool> shared(count("block_count"));
+    std::fill_n(shared.rbegin(),
+                std::min<size_t>(config_.index("num_kv_shared_layers"), shared.size()), true);
+    const auto [shared_width, width] = counts_by_kind("feed_forward_length", shared);
+    config_.set("intermediate_size", width);
+    config_.set("use_double_wide_mlp", shared_width != width);
+
+    const bool has_experts = metadata_.index(key("expert_count"), 0) > 0;
+    config_.set("enable_moe_block", has_experts);
+    if (!has_experts) return;
+    config_.set("num_experts", count("expert_count"));
+    config_.set("top_k_experts", count("expert_used_count"));
+    config_.set("moe_intermediate_size", count("expert_feed_forward_length"));
+  }
+
+  void translate_gemma4() {
+    translate_decoder();
+    translate_gemma4_attention();
+    translate_gemma4_rope();
+    translate_gemma4_mlp();
+    config_.set("model_type", "gemma4_text");
+    config_.set("hidden_activation", "gelu_pytorch_tanh");
+    config_.set("hidden_size_per_layer_input",
+                metadata_.index(key("embedding_length_per_layer_input"), 0));
+    const double cap = number("final_logit_softcapping", 0);
+    if (cap != 0) config_.set("final_logit_softcapping", cap);
+  }
+
+  const GgufFile& file_;
   Config metadata_;
   std::string architecture_;
   Config config_;
@@ -127,14 +225,17 @@ void infer_from_tensors(Checkpoint& checkpoint) {
 Checkpoint open_gguf(const std::filesystem::path& file) {
   const std::vector<GgufFile> parts = open_gguf_parts(file);
   Checkpoint checkpoint{
-      .path = file, .format = "GGUF", .config = Translator(parts.front().metadata()).translate()};
+      .path = file, .format = "GGUF", .config = Translator(parts.front()).translate()};
+  const bool gemma4 = is_gemma4(checkpoint.config);
+  const Renaming& names = gemma4 ? kGemma4GgufNames : kGgufNames;
   for (const GgufFile& part : parts) {
     for (const Weight& weight : part.weights()) {
-      add_tensor(checkpoint, kGgufNames.apply(weight.name), weight);
+      add_tensor(checkpoint, names.apply(weight.name), weight);
     }
   }
   infer_from_tensors(checkpoint);
   if (checkpoint.config.text("model_type") == "llama") mark_paired_heads(checkpoint);
+  if (gemma4) adapt_gemma4_gguf(checkpoint);
   return checkpoint;
 }
 

@@ -19,7 +19,17 @@ struct Renaming {
   std::string apply(std::string_view name) const;
 };
 
+/// Applies the first rule that fits.
+std::string replace_start(const Renaming::Rules& rules, std::string_view name);
+
+/// What GGUF's `rope_freqs` becomes. Hugging Face has no such tensor.
+constexpr const char* kFrequencyDivisors = "rope.frequency_divisors";
+
 extern const Renaming kGgufNames;
+extern const Renaming kGemma4GgufNames;
+/// Google's and MLX's names for Gemma 4: first the place of each part, then the experts within.
+extern const Renaming::Rules kGemma4Roots;
+extern const Renaming kGemma4Names;
 /// gpt-oss's `original/` folder, where Q, K and V are fused, and so are gate and up.
 extern const Renaming kOriginalNames;
 

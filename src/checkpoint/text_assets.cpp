@@ -7,6 +7,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/container.h"
 #include "checkpoint/file_checks.h"
+#include "checkpoint/gemma4_layouts.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/metal.h"
 
@@ -16,9 +17,11 @@ namespace {
 namespace fs = std::filesystem;
 
 // GGUF and Metal files have no list of stop tokens, so these are known by their spelling.
-constexpr std::array<std::string_view, 7> kStopSpellings{
-    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>",
-    "<|eom_id|>",    "<|return|>",      "<|call|>"};
+constexpr std::array<std::string_view, 10> kStopSpellings{
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>",
+    "<|return|>",    "<|call|>",        "<eos>",      "<turn|>",    "<|tool_response>"};
+// The last three, by id: Gemma 4's config.json lists two of them at most.
+constexpr std::array<TokenId, 3> kGemma4Stops{1, 106, 50};
 
 bool spells_stop(std::string_view token) {
   return std::ranges::find(kStopSpellings, token) != kStopSpellings.end();
@@ -28,6 +31,15 @@ void add_stop_token(TextAssets& assets, int64_t id) {
   std::vector<TokenId>& stops = assets.stop_tokens;
   if (id < 0 || id > kLargestDimension || std::ranges::find(stops, id) != stops.end()) return;
   stops.push_back(static_cast<TokenId>(id));
+}
+
+template <typename Id>
+std::vector<TokenId> possible_tokens(const std::vector<Id>& ids) {
+  std::vector<TokenId> tokens;
+  for (const Id id : ids) {
+    if (id >= 0 && id <= kLargestDimension) tokens.push_back(static_cast<TokenId>(id));
+  }
+  return tokens;
 }
 
 struct SamplingKeys {
@@ -72,16 +84,23 @@ class Folder {
   TextAssets read_settings() const {
     const Config tokenizer = json("tokenizer_config.json");
     const Config generation = json("generation_config.json");
+    const Config model = json("config.json");
     TextAssets assets{
         .chat_template = chat_template(tokenizer),
         .bos_token = spelling(tokenizer, "bos_token"),
         .eos_token = spelling(tokenizer, "eos_token"),
+        .suppress_tokens = possible_tokens(generation.integers("suppress_tokens")),
         .sampling = read_sampling(generation, {"", "temperature", "repetition_penalty"})};
     if (!generation.flag("do_sample", true)) assets.sampling.temperature = 0;
-    for (const Config& config : {generation, json("config.json")}) {
+    for (const Config& config : {generation, model}) {
       for (const int64_t id : config.integers("eos_token_id")) add_stop_token(assets, id);
     }
     add_stop_token(assets, added_token_id(tokenizer, assets.eos_token));
+    if (is_gemma4(model)) {
+      for (const TokenId id : kGemma4Stops) add_stop_token(assets, id);
+      if (assets.bos_token.empty()) assets.bos_token = "<bos>";
+      assets.needs_bos = true;
+    }
     return assets;
   }
 
@@ -166,6 +185,8 @@ TextAssets read_gguf_assets(const fs::path& path) {
   const Config& metadata = file.metadata();
   TextAssets assets{
       .chat_template = metadata.text("tokenizer.chat_template", ""),
+      .needs_bos = metadata.text("general.architecture", "") == "gemma4",
+      .suppress_tokens = possible_tokens(file.integers("tokenizer.ggml.suppress_tokens")),
       .sampling = read_sampling(metadata, {"general.sampling.", "temp", "penalty_repeat"})};
   GgufVocabulary vocabulary = read_gguf_vocabulary(file);
   const std::vector<std::string>& tokens = vocabulary.tokens;

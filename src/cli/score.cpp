@@ -68,7 +68,7 @@ void execute(const ScoreCommand& command) {
   if (command.ids.empty()) text = read_text(command.input, "score needs --text, --file or --ids");
   const auto path = locate(command.model);
   Network network = trace_network(open_checkpoint(path));
-  const auto tokens = text ? Prompter(path).tokenizer().encode(*text, {}) : command.ids;
+  const auto tokens = text ? Prompter(path).raw(*text).tokens : command.ids;
 
   ModelArguments arguments = command.model;
   arguments.workload.scored_rows = command.chunk;

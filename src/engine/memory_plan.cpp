@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "engine/paged_cache.h"
+#include "engine/sampling.h"
 
 namespace quern {
 namespace {
@@ -96,7 +97,9 @@ class Planner {
       capacity.pages.push_back(pages);
       capacity.page_entries = std::max(capacity.page_entries, pages);
     }
-    capacity.adjustments = saturated(int64_t{streams_} * std::min(context, network_.vocabulary()));
+    const int64_t adjusted =
+        std::min<int64_t>(int64_t{context} + kMostSuppressed, network_.vocabulary());
+    capacity.adjustments = saturated(streams_ * adjusted);
     plan_.program.capacity = std::move(capacity);
     plan_.context = context;
     plan_.footprint = backend_.footprint(plan_.program);

@@ -1,5 +1,8 @@
 #include "engine/prompter.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.h"
 #include "checkpoint/checkpoint.h"
 
@@ -16,7 +19,13 @@ Prompter::Prompter(const std::filesystem::path& path)
 }
 
 Prompt Prompter::raw(std::string_view text) const {
-  return {tokenizer_->encode(text, {}), assets_.stop_tokens, plain_parser(*tokenizer_)};
+  std::vector<TokenId> tokens = tokenizer_->encode(text, {});
+  if (const auto bos = tokenizer_->find(assets_.bos_token); bos && assets_.needs_bos) {
+    const auto rest = std::ranges::find_if(tokens, [&](TokenId token) { return token != *bos; });
+    tokens.insert(tokens.erase(tokens.begin(), rest), *bos);
+  }
+  return {std::move(tokens), assets_.stop_tokens, plain_parser(*tokenizer_),
+          assets_.suppress_tokens};
 }
 
 bool Prompter::can_chat() {
@@ -34,6 +43,7 @@ Prompt Prompter::chat(const Conversation& conversation) {
   require_chat();
   Prompt prompt{format_->render(conversation), format_->stop_tokens()};
   prompt.parser = format_->parser(prompt.tokens);
+  prompt.suppress_tokens = assets_.suppress_tokens;
   return prompt;
 }
 

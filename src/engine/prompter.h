@@ -15,6 +15,7 @@ struct Prompt {
   std::vector<TokenId> tokens;
   std::vector<TokenId> stop_tokens;
   std::unique_ptr<ReplyParser> parser;
+  std::vector<TokenId> suppress_tokens;
 };
 
 /// Turns text into prompts with a checkpoint's vocabulary and template. It must outlive them.

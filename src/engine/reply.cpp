@@ -17,6 +17,7 @@ Request request_for(const Prompt& prompt, const ReplyOptions& options) {
   return {.prompt = prompt.tokens,
           .max_tokens = options.max_tokens,
           .stop_tokens = prompt.stop_tokens,
+          .suppress_tokens = prompt.suppress_tokens,
           .sampling = options.sampling};
 }
 

@@ -34,6 +34,10 @@ void check_request(const Request& request, int context, int vocabulary) {
   if (request.max_tokens && *request.max_tokens < 1) {
     fail(Fault::usage, "the token limit is {}: expected 1 or more", *request.max_tokens);
   }
+  if (std::ssize(request.suppress_tokens) > kMostSuppressed) {
+    fail(Fault::unsupported, "suppress_tokens lists {} tokens: expected at most {}",
+         request.suppress_tokens.size(), kMostSuppressed);
+  }
 }
 
 void fail_on_logits(size_t tokens) {

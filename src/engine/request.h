@@ -18,6 +18,7 @@ struct Request {
   std::vector<TokenId> prompt;
   std::optional<int> max_tokens;  // otherwise until a stop token, or until the context is full
   std::vector<TokenId> stop_tokens;
+  std::vector<TokenId> suppress_tokens;  // never drawn; at most kMostSuppressed
   Sampling sampling;
   bool reuse_cache = true;  // may start from what an earlier request left in the cache
 };
@@ -37,7 +38,7 @@ struct Event {
 /// Fails on an empty sequence, one longer than `context`, or an id outside the vocabulary.
 void check_tokens(std::span<const TokenId> tokens, int context, int vocabulary);
 
-/// Checks the prompt and the token limit.
+/// Checks the prompt, the token limit and the number of suppressed tokens.
 void check_request(const Request& request, int context, int vocabulary);
 
 /// Reports that the logits after `tokens` tokens hold a NaN or an infinity.

@@ -51,13 +51,17 @@ Sampling resolve_sampling(const SamplingChoices& choices, const SamplingDefaults
   return sampling;
 }
 
-void Sampler::start(const Sampling& sampling, std::span<const TokenId> prompt, int vocabulary,
-                    int longest) {
+void Sampler::start(const Sampling& sampling, std::span<const TokenId> prompt,
+                    std::span<const TokenId> suppressed, int vocabulary, int longest) {
   sampling_ = sampling;
   adjustments_.clear();
-  if (!needs_history()) return;
-  adjustments_.reserve(std::min(vocabulary, longest));
+  if (!needs_history() && suppressed.empty()) return;
+  adjustments_.reserve(std::min(vocabulary, longest) + suppressed.size());
   seen_.assign(vocabulary, Seen{});
+  for (const TokenId token : suppressed) {
+    // An id that the model lacks cannot be drawn anyway.
+    if (token >= 0 && token < vocabulary) adjustment_of(token).shift = -INFINITY;
+  }
   if (sampling.repetition_penalty == 1) return;
   for (const TokenId token : prompt) adjustment_of(token);
 }

@@ -11,6 +11,9 @@
 
 namespace quern {
 
+/// A step has room for this many suppressed tokens in each sequence.
+constexpr int kMostSuppressed = 256;
+
 struct Sampling {
   float temperature = 1;  // 0 takes the likeliest token
   int top_k = 0;          // 0 is off
@@ -45,9 +48,9 @@ Sampling resolve_sampling(const SamplingChoices& choices, const SamplingDefaults
 /// The sampling state of one sequence. Allocates only in `start`.
 class Sampler {
  public:
-  /// The sequence will have at most `longest` tokens.
-  void start(const Sampling& sampling, std::span<const TokenId> prompt, int vocabulary,
-             int longest);
+  /// The sequence will have at most `longest` tokens. Those of `suppressed` are never drawn.
+  void start(const Sampling& sampling, std::span<const TokenId> prompt,
+             std::span<const TokenId> suppressed, int vocabulary, int longest);
   /// Whether a draw depends on the tokens drawn before it.
   bool needs_history() const { return sampling_.has_penalties(); }
   /// Adds the draw of the token that will stand at `position`.

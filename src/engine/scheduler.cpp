@@ -117,7 +117,8 @@ void Scheduler::start(int stream, RequestId id, Request request, int reused) {
   state.end = state.prompt_tokens + (limited ? *request.max_tokens : room);
   state.finish_at_end = limited ? Finish::length : Finish::context_full;
   state.stop_tokens = std::move(request.stop_tokens);
-  state.sampler.start(request.sampling, request.prompt, vocabulary_, state.end);
+  state.sampler.start(request.sampling, request.prompt, request.suppress_tokens, vocabulary_,
+                      state.end);
   state.tokens = std::move(request.prompt);
   state.tokens.reserve(state.end);
   cache_.rewind(stream, reused);

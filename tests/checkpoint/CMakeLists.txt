@@ -1,6 +1,7 @@
 quern_test(checkpoint
   config_test.cpp
   formats_test.cpp
+  gemma4_test.cpp
   refusals_test.cpp
   samples.cpp
   synth_test.cpp

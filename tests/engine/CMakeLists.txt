@@ -1,1 +1,2 @@
-quern_test(engine doubles.cpp model_test.cpp scheduler_test.cpp USES quern_engine quern_allocations)
+quern_test(engine doubles.cpp model_test.cpp prompter_test.cpp scheduler_test.cpp
+  USES quern_engine quern_allocations)

@@ -337,6 +337,22 @@ TEST(Scheduler, WaitsForTheNewestTokenWhenThereArePenalties) {
   EXPECT_EQ(rig.record.steps_ahead, 0);
 }
 
+TEST(Scheduler, RunsAheadWhileItSuppressesTokens) {
+  Rig rig({});
+  Generator generator(rig.model);
+  Request request = request_of(10, 20);
+  request.suppress_tokens = {7, kVocabulary, 7};
+  run_all(generator, {request});
+  EXPECT_EQ(rig.record.steps_ahead, 19);
+  for (const Batch& batch : rig.record.batches) {
+    ASSERT_EQ(batch.adjustments.size(), 1);
+    EXPECT_EQ(batch.adjustments[0].token, 7);
+    EXPECT_EQ(adjusted(1e30F, batch.adjustments[0]), -INFINITY);
+  }
+  request.suppress_tokens.resize(kMostSuppressed + 1);
+  EXPECT_THAT(error_of([&] { generator.add(request); }), HasSubstr("expected at most 256"));
+}
+
 TEST(Scheduler, PutsDecodesBeforeChunksOfALongPrompt) {
   Rig rig({.workload = {.streams = 2}});
   Generator generator(rig.model);

@@ -269,9 +269,15 @@ def make_qwen3_mlx():
         record("qwen3-mlx", from_tensors(settings, unpack_mlx(model)))
 
 
+def remove_fixtures(*families):
+    FIXTURES.mkdir(parents=True, exist_ok=True)
+    for path in list(FIXTURES.iterdir()):
+        if path.name.startswith(families):
+            (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+
+
 def main():
-    shutil.rmtree(FIXTURES, ignore_errors=True)
-    FIXTURES.mkdir(parents=True)
+    remove_fixtures("gpt-oss", "llama", "qwen3")
     make_gpt_oss()
     make_gpt_oss_with_float_experts()
     save_pretrained("llama", random_model(LLAMA | {"mlp_bias": True}, key_bias=1.2))
