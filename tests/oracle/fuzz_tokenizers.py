@@ -18,6 +18,7 @@ from tokenizer_styles import (
     SPECIAL,
     Style,
     byte_level_gguf,
+    gemma4_gguf,
     hugging_face_encoder,
     patched,
     ranked,
@@ -96,6 +97,8 @@ def model_styles(folder, model):
     if family == "sentencepiece":
         serialized = Path(hf_hub_download(name, "tokenizer.model")).read_bytes()
         styles.append(sentencepiece_gguf(folder / "sentencepiece-model.gguf", serialized))
+    elif family == "gemma4":
+        styles.append(gemma4_gguf(folder / "model.gguf", document, "<bos>", "<eos>"))
     elif family:
         styles.append(byte_level_gguf(folder / "model.gguf", document, family))
     if family == "gpt-2":

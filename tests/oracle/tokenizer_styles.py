@@ -228,13 +228,18 @@ def write_gguf(file, **keys):
     writer.close()
 
 
-def byte_level_gguf(file, document, family) -> Style:
-    """Stores a tokenizer.json as llama.cpp's converter does."""
+def typed_tokens(document):
     tokenizer = Tokenizer.from_str(json.dumps(document))
     tokens = [tokenizer.id_to_token(i) for i in range(tokenizer.get_vocab_size())]
     types = [gguf.TokenType.NORMAL] * len(tokens)
     for i, token in tokenizer.get_added_tokens_decoder().items():
         types[i] = gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED
+    return tokens, types
+
+
+def byte_level_gguf(file, document, family) -> Style:
+    """Stores a tokenizer.json as llama.cpp's converter does."""
+    tokens, types = typed_tokens(document)
     write_gguf(
         file,
         tokenizer_model="gpt2",
@@ -245,6 +250,27 @@ def byte_level_gguf(file, document, family) -> Style:
         bos_token_id=SPECIAL.index("<s>"),
     )
     return Style(f"gguf-{family}", file, hugging_face_encoder(document))
+
+
+def gemma4_gguf(file, document, bos, eos) -> Style:
+    """llama.cpp's converter makes some special tags user-defined; here all of them are."""
+    tokens, types = typed_tokens(document)
+    for i, token in enumerate(tokens):
+        if re.fullmatch("<0x[0-9A-F]{2}>", token):
+            types[i] = gguf.TokenType.BYTE
+        elif types[i] == gguf.TokenType.CONTROL and "|" in token:
+            types[i] = gguf.TokenType.USER_DEFINED
+    write_gguf(
+        file,
+        tokenizer_model="gemma4",
+        token_list=tokens,
+        token_types=types,
+        token_merges=[" ".join(pair) for pair in document["model"]["merges"]],
+        bos_token_id=tokens.index(bos),
+        eos_token_id=tokens.index(eos),
+        add_eos_token=True,
+    )
+    return Style("gguf-gemma4", file, hugging_face_encoder(document))
 
 
 def sentencepiece_gguf(file, serialized: bytes) -> Style:
@@ -322,9 +348,10 @@ def small_styles(folder: Path) -> Iterator[Style]:
     for family, patch in FAMILIES.items():
         yield byte_level_gguf(folder / f"{family}.gguf", patched(document, patch), family)
     yield ranked(folder / "tiktoken.ranks", document)
-    yield from json_styles(
-        folder / "space-marked.json", train_space_marked(), SPACE_MARKED_VARIANTS
-    )
+    marked = train_space_marked()
+    yield from json_styles(folder / "space-marked.json", marked, SPACE_MARKED_VARIANTS)
+    gemma = patched(marked, SPACE_MARKED_VARIANTS["gemma"])
+    yield gemma4_gguf(folder / "gemma4.gguf", gemma, "<s>", "</s>")
     with_bytes = train_sentencepiece(700, byte_fallback=True, split_digits=True)
     yield sentencepiece_gguf(folder / "sentencepiece.gguf", with_bytes)
     bare = train_sentencepiece(450, add_dummy_prefix=False, split_by_whitespace=False)

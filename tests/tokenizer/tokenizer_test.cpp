@@ -47,7 +47,7 @@ TEST(Tokenizer, GivesTheIdsOfItsReferenceLibrary) {
 
 TEST(Tokenizer, BytesGiveTheTextBack) {
   for (const char* style : {"gpt-2", "gpt-4o", "gguf-llama-bpe", "tiktoken", "gemma", "llama2",
-                            "mistral", "prefix-space", "gguf-sentencepiece"}) {
+                            "mistral", "prefix-space", "gguf-sentencepiece", "gguf-gemma4"}) {
     const auto tokenizer = load_style(style);
     const std::string text = "the  mill\t\xF0\x9F\x98\x80 caf\xC3\xA9\n\x01<0x41> <s>\xC4\xA0";
     const std::string space = tokenizer->adds_leading_space() ? " " : "";
@@ -56,7 +56,7 @@ TEST(Tokenizer, BytesGiveTheTextBack) {
 }
 
 TEST(Tokenizer, KnowsItsAddedTokens) {
-  for (const char* style : {"gpt-2", "llama2", "gguf-qwen2", "gguf-sentencepiece"}) {
+  for (const char* style : {"gpt-2", "llama2", "gguf-qwen2", "gguf-sentencepiece", "gguf-gemma4"}) {
     SCOPED_TRACE(style);
     const auto tokenizer = load_style(style);
     EXPECT_EQ(tokenizer->find("<s>"), 1);

@@ -113,6 +113,12 @@ void add_ends(const GgufVocabulary& vocabulary, bool adds_bos, Pipeline& pipelin
   if (vocabulary.add_eos.value_or(false)) pipeline.after = {required(vocabulary.eos, "eos")};
 }
 
+MergeList read_merges(const GgufVocabulary& vocabulary) {
+  MergeList merges;
+  for (const std::string& line : vocabulary.merges) merges.push_line(line);
+  return merges;
+}
+
 Pipeline read_byte_level(const GgufVocabulary& vocabulary) {
   Family family = family_named(vocabulary.pre);
   Pipeline pipeline{.spelling = {.byte_level = true}};
@@ -121,11 +127,8 @@ Pipeline read_byte_level(const GgufVocabulary& vocabulary) {
   if (family.nfc) pipeline.normalizers = {nfc()};
   pipeline.pre_tokenizers = std::move(family.splits);
   pipeline.pre_tokenizers.push_back(spell_bytes());
-
-  MergeList merges;
-  for (const std::string& line : vocabulary.merges) merges.push_line(line);
   pipeline.model = make_bpe(
-      std::move(tokens), std::move(merges),
+      std::move(tokens), read_merges(vocabulary),
       {.whole_words = family.whole_words, .special = pipeline.special_ids(), .drop_unknown = true});
   add_ends(vocabulary, family.adds_bos, pipeline);
   return pipeline;
@@ -180,12 +183,33 @@ Pipeline read_sentencepiece(const GgufVocabulary& vocabulary) {
   return pipeline;
 }
 
+/// SentencePiece's spelling, with listed merges and no splitting into words.
+Pipeline read_gemma4(const GgufVocabulary& vocabulary) {
+  const std::string mark(kSpaceMark);
+  Pipeline pipeline{.spelling = {.byte_tokens = true, .space_mark = mark}};
+  TokenTable tokens = read_tokens(vocabulary, pipeline);
+  for (AddedToken& token : pipeline.added_tokens) {
+    // llama.cpp files the tags of thoughts and tools as user-defined, so that it prints them.
+    token.special |= token.spelling.starts_with("<|") || token.spelling.ends_with("|>");
+  }
+  pipeline.raw_tokens = pipeline.added_tokens;
+  pipeline.normalizers = {replace(Regex(" ", Regex::Syntax::literal), mark)};
+  pipeline.model = make_bpe(std::move(tokens), read_merges(vocabulary),
+                            {.special = pipeline.special_ids(),
+                             .byte_tokens = true,
+                             .unknown = unknown_token(vocabulary),
+                             .fuse_unknown = true});
+  add_ends(vocabulary, true, pipeline);
+  return pipeline;
+}
+
 }  // namespace
 
 Pipeline read_pipeline(const GgufVocabulary& vocabulary) {
   if (vocabulary.model == "gpt2") return read_byte_level(vocabulary);
   if (vocabulary.model == "llama") return read_sentencepiece(vocabulary);
-  fail(Fault::unsupported, "tokenizer.ggml.model is {}; supported are gpt2 and llama",
+  if (vocabulary.model == "gemma4") return read_gemma4(vocabulary);
+  fail(Fault::unsupported, "tokenizer.ggml.model is {}; supported are gpt2, llama and gemma4",
        excerpt(vocabulary.model));
 }
 
