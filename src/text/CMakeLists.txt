@@ -21,6 +21,7 @@ target_link_libraries(quern_tokenizer PRIVATE
   nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
 quern_library(chat
+  chat/channel_parser.cpp
   chat/formats.cpp
   chat/harmony_format.cpp
   chat/harmony_parser.cpp

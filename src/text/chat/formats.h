@@ -26,6 +26,11 @@ std::unique_ptr<ReplyParser> think_parser(const Tokenizer& tokenizer,
                                           std::span<const TokenId> prompt,
                                           std::vector<TokenId> stop_tokens);
 
+/// Parses a reply with Gemma 4's thoughts and tool calls. Null when the vocabulary lacks its tags.
+std::unique_ptr<ReplyParser> channel_parser(const Tokenizer& tokenizer,
+                                            std::span<const TokenId> prompt,
+                                            std::vector<TokenId> stop_tokens);
+
 /// Refuses a conversation that is empty or has an unknown role.
 void check_conversation(const Conversation& conversation);
 

@@ -45,6 +45,7 @@ class TemplateFormat final : public ChatFormat {
   }
 
   std::unique_ptr<ReplyParser> parser(std::span<const TokenId> prompt) const override {
+    if (auto channels = channel_parser(tokenizer_, prompt, stop_tokens_)) return channels;
     return think_parser(tokenizer_, prompt, stop_tokens_);
   }
 
