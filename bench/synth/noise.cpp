@@ -135,8 +135,7 @@ void Noise::fill(std::span<uint8_t> bytes, uint64_t seed) const {
 }
 
 Noise noise_for(const Tensor& tensor, Type type) {
-  return {
-      .type = type, .deviation = tensor.deviation, .mean = tensor.role == Role::gain ? 1.F : 0.F};
+  return {.type = type, .deviation = tensor.deviation, .mean = tensor.mean};
 }
 
 }  // namespace quern::synth

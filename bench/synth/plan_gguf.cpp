@@ -33,19 +33,52 @@ struct Metadata {
   void add(const std::string& key, float value) { entry(key, 6, bytes_of(value)); }
   void add(const std::string& key, std::string_view value) { entry(key, 8, counted(value)); }
 
+  void add(const std::string& key, const std::vector<int>& values) { list(key, 5, values); }
+  void add(const std::string& key, const std::vector<bool>& values) { list(key, 7, values); }
+
+  template <typename T>
+  void list(const std::string& key, uint32_t type, const std::vector<T>& values) {
+    std::string array = bytes_of(type) + bytes_of<uint64_t>(values.size());
+    for (const T value : values) array += bytes_of(value);
+    entry(key, 9, array);
+  }
+
   void entry(const std::string& key, uint32_t type, const std::string& value) {
     bytes += counted(key) + bytes_of(type) + value;
     ++count;
   }
 };
 
+void describe_gemma(const Architecture& model, const auto& add) {
+  std::vector<bool> sliding;
+  std::vector<int> kv_heads;
+  for (int layer = 0; layer < model.layers; ++layer) {
+    sliding.push_back(!model.is_global(layer));
+    kv_heads.push_back(sliding.back() ? model.kv_heads : model.global_kv_heads);
+  }
+  add("attention.head_count_kv", kv_heads);
+  add("attention.sliding_window_pattern", sliding);
+  add("attention.sliding_window", model.window);
+  add("attention.shared_kv_layers", model.shared_layers());
+  for (const char* key :
+       {"attention.key_length", "attention.value_length", "rope.dimension_count"}) {
+    add(key, kGlobalHead);
+    add(fmt::format("{}_swa", key), model.head);
+  }
+  add("rope.freq_base", kGlobalRopeBase);
+  add("rope.freq_base_swa", model.rope_base);
+  add("embedding_length_per_layer_input", model.per_layer_width);
+  add("final_logit_softcapping", kLogitCap);
+  if (model.experts > 0) add("expert_feed_forward_length", model.expert_width);
+}
+
 Metadata describe(const Architecture& model) {
-  constexpr std::array<std::string_view, 3> kNames{"gpt-oss", "llama", "qwen3"};
+  constexpr std::array<std::string_view, 4> kNames{"gpt-oss", "llama", "qwen3", "gemma4"};
   const std::string_view name = kNames[static_cast<size_t>(model.family)];
   Metadata metadata;
   metadata.add("general.architecture", name);
   metadata.add("tokenizer.ggml.model", "none");
-  const auto add = [&](std::string_view key, auto value) {
+  const auto add = [&](std::string_view key, const auto& value) {
     metadata.add(fmt::format("{}.{}", name, key), value);
   };
   add("block_count", model.layers);
@@ -54,15 +87,21 @@ Metadata describe(const Architecture& model) {
   add("feed_forward_length", model.intermediate);
   add("vocab_size", model.vocabulary);
   add("attention.head_count", model.heads);
+  add("attention.layer_norm_rms_epsilon", model.epsilon);
+  if (model.experts > 0) {
+    add("expert_count", model.experts);
+    add("expert_used_count", model.active_experts());
+  }
+  if (model.family == Family::gemma4) {
+    describe_gemma(model, add);
+    return metadata;
+  }
   add("attention.head_count_kv", model.kv_heads);
   add("attention.key_length", model.head);
   add("attention.value_length", model.head);
-  add("attention.layer_norm_rms_epsilon", model.epsilon);
   add("rope.freq_base", model.rope_base);
   if (model.family == Family::gpt_oss) {
     add("expert_feed_forward_length", model.intermediate);
-    add("expert_count", model.experts);
-    add("expert_used_count", kActiveExperts);
     add("attention.sliding_window", kWindow);
     add("rope.scaling.type", "yarn");
     add("rope.scaling.factor", float{kYarnFactor});
@@ -102,6 +141,7 @@ Type with_small_blocks(Type type) {
 Type type_of(const Tensor& tensor, const Order& order) {
   if (tensor.role == Role::experts) return Type::mxfp4_gguf;
   if (tensor.role != Role::matrix) return Type::f32;
+  if (tensor.mentions("per_layer_model_projection")) return Type::bf16;  // never quantized
   const Type type =
       order.type == "Q4_K_M" ? q4_k_m_type(tensor, order.model) : parse_type(order.type);
   return tensor.shape.back() % block_size({.type = type}) == 0 ? type : with_small_blocks(type);
@@ -119,11 +159,20 @@ Item llama_frequency_divisors(const Architecture& model) {
   return {"rope_freqs.weight", {model.head / 2}, Type::f32, {bytes, std::ssize(bytes)}};
 }
 
+Item gemma_frequency_divisors() {
+  constexpr int kPairs = kGlobalHead / 2;
+  constexpr int kTurning = static_cast<int>(kPairs * kGlobalTurningShare);
+  std::string bytes;
+  for (int pair = 0; pair < kPairs; ++pair) bytes += bytes_of(pair < kTurning ? 1.0F : 1e30F);
+  return {"rope_freqs.weight", {kPairs}, Type::f32, {bytes, std::ssize(bytes)}};
+}
+
 std::vector<Item> list_items(const Order& order) {
+  const bool gemma = order.model.family == Family::gemma4;
   std::vector<Item> items;
   for (const Tensor& tensor : list_tensors(order.model, {})) {
-    std::string name = stored_name(kGgufNames, tensor);
-    if (order.model.family == Family::gpt_oss && tensor.mentions("post_attention")) {
+    std::string name = stored_name(gemma ? kGemma4GgufNames : kGgufNames, tensor);
+    if ((gemma || order.model.family == Family::gpt_oss) && tensor.mentions("post_attention")) {
       name = fmt::format("blk.{}.post_attention_norm.weight", tensor.layer);
     }
     const Type type = type_of(tensor, order);
@@ -131,6 +180,7 @@ std::vector<Item> list_items(const Order& order) {
     items.push_back({name, tensor.shape, type, {noise_for(tensor, type), bytes}});
   }
   if (order.model.family == Family::llama) items.push_back(llama_frequency_divisors(order.model));
+  if (gemma) items.push_back(gemma_frequency_divisors());
   return items;
 }
 

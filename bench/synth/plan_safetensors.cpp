@@ -100,12 +100,52 @@ JsonObject common_config(const Architecture& model) {
       .add("num_attention_heads", model.heads)
       .add("num_key_value_heads", model.kv_heads)
       .add("head_dim", model.head)
-      .add("vocab_size", model.vocabulary)
-      .add("rope_theta", model.rope_base);
+      .add("vocab_size", model.vocabulary);
+  if (model.family != Family::gemma4) config.add("rope_theta", model.rope_base);
   if (model.family == Family::gpt_oss) {
     config.add("sliding_window", kWindow).add("swiglu_limit", kSwigluLimit);
   }
   return config;
+}
+
+JsonObject gemma_config(const Architecture& model, JsonObject text) {
+  std::vector<std::string> types(model.layers);
+  for (int layer = 0; layer < model.layers; ++layer) {
+    types[layer] = model.is_global(layer) ? "full_attention" : "sliding_attention";
+  }
+  const auto rope = [](const char* type, float base, float share) {
+    return JsonObject()
+        .add_text("rope_type", type)
+        .add("rope_theta", base)
+        .add("partial_rotary_factor", share)
+        .text();
+  };
+  JsonObject ropes;
+  ropes.add("sliding_attention", rope("default", model.rope_base, 1))
+      .add("full_attention", rope("proportional", kGlobalRopeBase, kGlobalTurningShare));
+  text.add_text("model_type", "gemma4_text")
+      .add("layer_types", types)
+      .add("rope_parameters", ropes.text())
+      .add("sliding_window", model.window)
+      .add("global_head_dim", kGlobalHead)
+      .add("num_global_key_value_heads", model.global_kv_heads)
+      .add("attention_k_eq_v", model.keys_are_values)
+      .add("num_kv_shared_layers", model.shared_layers())
+      .add("use_double_wide_mlp", false)
+      .add("hidden_size_per_layer_input", model.per_layer_width)
+      .add("vocab_size_per_layer_input", model.vocabulary)
+      .add("final_logit_softcapping", fmt::format("{:.1f}", kLogitCap))
+      .add("enable_moe_block", model.experts > 0);
+  if (model.experts > 0) {
+    text.add("num_experts", model.experts)
+        .add("top_k_experts", model.active_experts())
+        .add("moe_intermediate_size", model.expert_width);
+  }
+  // mlx-lm reads the vocabulary's size from the top level.
+  return JsonObject()
+      .add_text("model_type", "gemma4")
+      .add("vocab_size", model.vocabulary)
+      .add("text_config", text.text());
 }
 
 JsonObject hugging_face_config(const Architecture& model) {
@@ -133,6 +173,7 @@ JsonObject hugging_face_config(const Architecture& model) {
           .add("low_freq_factor", kLlamaLowTurns)
           .add("high_freq_factor", kLlamaHighTurns);
       return config.add_text("model_type", "llama").add("rope_scaling", scaling.text());
+    case Family::gemma4: return gemma_config(model, config);
     case Family::qwen3: break;
   }
   return config.add_text("model_type", "qwen3");
@@ -192,6 +233,21 @@ std::string module_of(const Tensor& tensor) {
   return tensor.name.substr(0, tensor.name.rfind('.'));
 }
 
+// Gemma 4's formats differ in what they call the decoder and its experts.
+std::vector<Tensor> list_stored(const Architecture& model, const Fusing& fusing,
+                                std::string_view root, std::string_view experts) {
+  std::vector<Tensor> tensors = list_tensors(model, fusing);
+  if (model.family != Family::gemma4) return tensors;
+  for (Tensor& tensor : tensors) {
+    const auto rename = [&](std::string_view from, std::string_view to) {
+      if (tensor.mentions(from)) tensor.name.replace(tensor.name.find(from), from.size(), to);
+    };
+    rename("model.", root);
+    rename(".experts.", experts);
+  }
+  return tensors;
+}
+
 std::string mlx_settings(int bits, int group, std::string_view mode, JsonObject more = {}) {
   return more.add("bits", bits).add("group_size", group).add_text("mode", mode).text();
 }
@@ -210,17 +266,19 @@ int mlx_bits(const std::string& type) {
 std::vector<FilePlan> plan_safetensors(const Order& order) {
   const Type type = float_type(order.type);
   std::vector<Item> items;
-  for (const Tensor& tensor : list_tensors(order.model, {.gate_up = true})) {
+  for (const Tensor& tensor :
+       list_stored(order.model, {.gate_up = true}, "model.language_model.", ".experts.")) {
     if (tensor.role == Role::experts) {
       add_blocks(items, module_of(tensor) + "_", tensor);
-    } else {
-      const bool expert_bias = tensor.mentions(".experts.");
+    } else if (tensor.mentions(".experts.")) {
       items.push_back(
-          floats(expert_bias ? module_of(tensor) + "_bias" : tensor.name, tensor, type));
+          floats(module_of(tensor) + (tensor.mentions(".bias") ? "_bias" : ""), tensor, type));
+    } else {
+      items.push_back(floats(tensor.name, tensor, type));
     }
   }
   JsonObject config = hugging_face_config(order.model);
-  if (order.model.experts > 0) {
+  if (order.model.family == Family::gpt_oss) {
     config.add("quantization_config", JsonObject().add_text("quant_method", "mxfp4").text());
   }
   return plan_folder(order, config, items);
@@ -251,25 +309,29 @@ std::vector<FilePlan> plan_original(const Order& order) {
 
 std::vector<FilePlan> plan_mlx(const Order& order) {
   const int bits = mlx_bits(order.type);
-  const bool routed = order.model.experts > 0;
-  const std::string affine = mlx_settings(bits, kAffineGroup, "affine");
+  const bool mxfp4 = order.model.family == Family::gpt_oss;
   std::vector<Item> items;
   JsonObject overrides;
-  for (const Tensor& tensor : list_tensors(order.model, {})) {
+  for (const Tensor& tensor :
+       list_stored(order.model, {}, "language_model.model.", ".experts.switch_glu.")) {
     const std::string module = module_of(tensor);
     if (tensor.role == Role::experts) {
       items.insert(items.end(),
                    {code_words(tensor.name, tensor, 4), exponents(module + ".scales", tensor)});
     } else if (tensor.role == Role::matrix && bits != 0) {
       add_affine(items, module + ".", tensor, bits);
-      overrides.add(module, affine);
+      if (mxfp4) overrides.add(module, mlx_settings(bits, kAffineGroup, "affine"));
+    } else if (tensor.mentions("router.proj") && bits != 0) {
+      add_affine(items, module + ".", tensor, 8);
+      overrides.add(module, mlx_settings(8, kAffineGroup, "affine"));
     } else {
       items.push_back(floats(tensor.name, tensor, Type::bf16));
     }
   }
   JsonObject config = hugging_face_config(order.model);
-  if (routed || bits != 0) {
-    config.add("quantization", routed ? mlx_settings(4, kRun, "mxfp4", overrides) : affine);
+  if (mxfp4 || bits != 0) {
+    config.add("quantization", mxfp4 ? mlx_settings(4, kRun, "mxfp4", overrides)
+                                     : mlx_settings(bits, kAffineGroup, "affine", overrides));
   }
   return plan_folder(order, config, items);
 }

@@ -1,6 +1,7 @@
 // The shapes of published models, and the tensors that follow from them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -10,7 +11,7 @@
 
 namespace quern::synth {
 
-enum class Family : uint8_t { gpt_oss, llama, qwen3 };
+enum class Family : uint8_t { gpt_oss, llama, qwen3, gemma4 };
 
 struct Architecture {
   Family family = Family::llama;
@@ -26,6 +27,18 @@ struct Architecture {
   bool tied = false;
   float epsilon = 1e-5F;
   float rope_base = 0;
+
+  // Gemma 4. `kv_heads`, `head` and `rope_base` describe its sliding layers.
+  int window = 0;
+  int global_kv_heads = 0;
+  bool keys_are_values = false;  // in global layers
+  int layers_with_cache = 0;     // any later ones share theirs
+  int per_layer_width = 0;
+  int expert_width = 0;
+
+  bool is_global(int layer) const { return layer % 6 == 5 || layer == layers - 1; }
+  int shared_layers() const { return std::max(layers - layers_with_cache, 0); }
+  int active_experts() const;
 };
 
 // gpt-oss
@@ -38,6 +51,12 @@ constexpr int kLlamaFactor = 8;
 constexpr int kLlamaContext = 8192;
 constexpr int kLlamaLowTurns = 1;
 constexpr int kLlamaHighTurns = 4;
+// Gemma 4
+constexpr int kGemmaActiveExperts = 8;
+constexpr int kGlobalHead = 512;
+constexpr float kGlobalRopeBase = 1e6F;
+constexpr float kGlobalTurningShare = 0.25F;
+constexpr float kLogitCap = 30;
 
 struct Preset {
   Architecture architecture;
@@ -49,10 +68,9 @@ struct Preset {
 const std::map<std::string, Preset>& presets();
 
 enum class Role : uint8_t {
-  gain,     // near 1
-  small,    // biases, sinks and routers, which stay in floats
+  small,    // gains, biases, sinks and routers, which stay in floats
   matrix,   // of the chosen type
-  experts,  // MXFP4
+  experts,  // gpt-oss's, in MXFP4
 };
 
 struct Tensor {
@@ -61,6 +79,7 @@ struct Tensor {
   std::vector<int64_t> shape;
   float deviation = 0;
   int layer = -1;
+  float mean = 0;
 
   int64_t elements() const;
   bool mentions(std::string_view part) const { return name.find(part) != std::string::npos; }

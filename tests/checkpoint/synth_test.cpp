@@ -33,7 +33,7 @@ Architecture shrunk(const std::string& preset) {
 void expect_statistics(const Weight& weight, const Tensor& tensor) {
   const std::vector<float> values = unpack(weight);
   if (values.size() < 256) return;  // too few to tell
-  const double mean = tensor.role == Role::gain ? 1 : 0;
+  const double mean = tensor.mean;
   double squares = 0;
   for (const float value : values) squares += (value - mean) * (value - mean);
   const double ratio = std::sqrt(squares / static_cast<double>(values.size())) / tensor.deviation;
@@ -93,10 +93,11 @@ TEST(Synth, MixesTypesForQ4KM) {
 }
 
 TEST(Synth, PresetsHaveThePublishedParameterCounts) {
-  const std::map<std::string, int64_t> published{{"gpt-oss-20b", 20'914'757'184},
-                                                 {"gpt-oss-120b", 116'829'156'672},
-                                                 {"llama-3.1-8b", 8'030'261'248},
-                                                 {"qwen3-4b", 4'022'468'096}};
+  // Gemma 4's are of the decoder alone, with the K and V that E4B's shared layers never use.
+  const std::map<std::string, int64_t> published{
+      {"gemma-4-26b-a4b", 25'233'141'790}, {"gemma-4-e4b-q4", 7'463'013'418 + 55'055'616},
+      {"gpt-oss-20b", 20'914'757'184},     {"gpt-oss-120b", 116'829'156'672},
+      {"llama-3.1-8b", 8'030'261'248},     {"qwen3-4b", 4'022'468'096}};
   for (const auto& [name, expected] : published) {
     int64_t parameters = 0;
     for (const Tensor& tensor : list_tensors(presets().at(name).architecture, {})) {
