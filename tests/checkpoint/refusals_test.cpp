@@ -212,6 +212,8 @@ TEST(Refusals, RandomDamageToAHeaderNeverCrashes) {
        std::map<fs::path, int>{{"gpt-oss/metal/model.bin", 500},
                                {"gpt-oss/original/model.safetensors", 3000},
                                {"gpt-oss-gguf/model-00001-of-00002.gguf", 2200},
+                               {"gemma4-dense/config.json", 1500},
+                               {"gemma4-e-q4.gguf", 2400},
                                {"llama-k-quants.gguf", 2400},
                                {"qwen3-mlx/config.json", 1000},
                                {"qwen3-mlx/model.safetensors", 5000}}) {

@@ -69,6 +69,14 @@ TEST(Synth, WritesGptOssInEveryContainer) {
   EXPECT_EQ(generate_and_check(plan_mlx, "gpt-oss-20b", "8bit").format, "MLX");
 }
 
+TEST(Synth, WritesGemma4InEveryContainer) {
+  for (const char* preset : {"gemma-4-e4b-q4", "gemma-4-26b-a4b"}) {
+    EXPECT_EQ(generate_and_check(plan_gguf, preset, "Q4_0").format, "GGUF");
+    EXPECT_EQ(generate_and_check(plan_safetensors, preset, "BF16").format, "safetensors");
+    EXPECT_EQ(generate_and_check(plan_mlx, preset, "4bit").format, "MLX");
+  }
+}
+
 TEST(Synth, WritesEveryType) {
   for (const std::string type :
        {"F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K",

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <span>
 
 #include "checkpoint/views.h"
 #include "parity/oracle.h"
@@ -12,8 +13,20 @@ namespace {
 
 using Change = std::function<void(Checkpoint&)>;
 
+Config with(Config config, std::span<const std::string> path, const Config::Value& value) {
+  config.set(path[0],
+             path.size() == 1 ? value : with(config.section(path[0]), path.subspan(1), value));
+  return config;
+}
+
 Change set(const std::string& key, const Config::Value& value) {
   return [=](Checkpoint& checkpoint) { checkpoint.config.set(key, value); };
+}
+
+// Sets a key of Gemma 4's `text_config`, or of the section that `path` leads to within it.
+Change set_text(std::vector<std::string> path, const Config::Value& value) {
+  path.insert(path.begin(), "text_config");
+  return [=](Checkpoint& checkpoint) { checkpoint.config = with(checkpoint.config, path, value); };
 }
 
 Change set_rope(const std::string& key, const Config::Value& value) {
@@ -96,6 +109,36 @@ const std::vector<Breakage> kBreakages{
     {"qwen3", "query gain", fill("q_norm.weight", 1.4F)},
     {"qwen3", "key gain", fill("k_norm.weight", 1.4F)},
     {"qwen3", "base", set_rope("rope_theta", 10000)},
+    {"gemma4-e", "window one shorter", set_text({"sliding_window"}, 5)},
+    {"gemma4-e", "window one longer", set_text({"sliding_window"}, 7)},
+    {"gemma4-e", "logit cap", set_text({"final_logit_softcapping"}, 1e4)},
+    {"gemma4-e", "epsilon", set_text({"rms_norm_eps"}, 1e-6)},
+    {"gemma4-e", "sliding base",
+     set_text({"rope_parameters", "sliding_attention", "rope_theta"}, 1e6)},
+    {"gemma4-e", "global base", set_text({"rope_parameters", "full_attention", "rope_theta"}, 1e4)},
+    {"gemma4-e", "turning pairs",
+     set_text({"rope_parameters", "full_attention", "partial_rotary_factor"}, 0.5)},
+    {"gemma4-e", "layer scalar", fill("layer_scalar", 1)},
+    {"gemma4-e", "query gain", fill("q_norm.weight", 0.33F)},
+    {"gemma4-e", "gate and up", swap_gate_and_up},
+    {"gemma4-e", "gain before attention", fill("input_layernorm.weight", 1)},
+    {"gemma4-e", "gain after attention", fill("post_attention_layernorm.weight", 0.5F)},
+    {"gemma4-e", "gain before the MLP", fill("pre_feedforward_layernorm.weight", 1)},
+    {"gemma4-e", "gain after the MLP", fill("post_feedforward_layernorm.weight", 0.5F)},
+    {"gemma4-e", "per-layer table", fill("embed_tokens_per_layer.weight", 0)},
+    {"gemma4-e", "per-layer projection", fill("per_layer_model_projection.weight", 0)},
+    {"gemma4-e", "per-layer input gain", fill("per_layer_projection_norm.weight", 1)},
+    {"gemma4-e", "per-layer output gain", fill("post_per_layer_input_norm.weight", 0.5F)},
+    {"gemma4-dense", "key gain", fill("k_norm.weight", 0.33F)},
+    {"gemma4-dense", "global base",
+     set_text({"rope_parameters", "full_attention", "rope_theta"}, 1e4)},
+    {"gemma4-experts", "active experts", set_text({"top_k_experts"}, 2)},
+    {"gemma4-experts", "no experts", set_text({"enable_moe_block"}, false)},
+    {"gemma4-experts", "router scale", fill("router.scale", 1)},
+    {"gemma4-experts", "expert scale", fill("per_expert_scale", 1)},
+    {"gemma4-experts", "dense output gain", fill("post_feedforward_layernorm_1.weight", 1)},
+    {"gemma4-experts", "expert input gain", fill("pre_feedforward_layernorm_2.weight", 1)},
+    {"gemma4-experts", "expert output gain", fill("post_feedforward_layernorm_2.weight", 1)},
 };
 
 class Broken : public ::testing::TestWithParam<Breakage> {};

@@ -26,6 +26,11 @@ std::vector<Fixture> all_fixtures() {
                                  "qwen3", "qwen3-mlx", "qwen3-small-blocks.gguf"}) {
     fixtures.push_back({path, std::filesystem::path(path).stem()});
   }
+  for (const std::string kind : {"gemma4-e", "gemma4-dense", "gemma4-experts"}) {
+    fixtures.insert(
+        fixtures.end(),
+        {{kind, kind}, {kind + "-mlx", kind + "-mlx"}, {kind + "-q4.gguf", kind + "-q4"}});
+  }
   return fixtures;
 }
 
