@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/error.h"
 #include "base/mapped_file.h"
 
 namespace quern {
@@ -50,6 +51,22 @@ Weight slice_rows(const Weight& weight, int64_t first, int64_t count, int64_t st
     plane->data += first * plane->row_stride;
     plane->row_stride *= step;
   }
+  return slice;
+}
+
+Weight slice_columns(const Weight& weight, int64_t first, int64_t count, int64_t step) {
+  const int block = block_size(weight.encoding);
+  if (first % block != 0 || count % block != 0 || (block > 1 && step > 1)) {
+    fail(Fault::unsupported, "{} must be cut into runs of {} columns, but {} comes in blocks of {}",
+         weight.name, count, to_string(weight.encoding), block);
+  }
+  const RowSize before = row_size(weight.encoding, first * weight.column_step);
+  Weight slice = weight;
+  slice.columns = count;
+  slice.column_step *= step;
+  slice.codes.data += before.codes;
+  slice.scales.data += before.scales;
+  slice.offsets.data += before.offsets;
   return slice;
 }
 

@@ -51,6 +51,10 @@ Weight float_weight(std::string name, int64_t rows, std::vector<float> values);
 /// Rows first, first + step, ... of every matrix.
 Weight slice_rows(const Weight& weight, int64_t first, int64_t count, int64_t step = 1);
 
+/// Columns first, first + step, ... A quantized weight is cut only between its blocks, with no
+/// step.
+Weight slice_columns(const Weight& weight, int64_t first, int64_t count, int64_t step = 1);
+
 void unpack_row(const Weight& weight, int64_t matrix, int64_t row, std::span<float> out);
 
 /// Every value, in order. Meant for gains and biases: matrices stay packed.

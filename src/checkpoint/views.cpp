@@ -48,10 +48,6 @@ Weight transposed(Weight weight) {
   return weight;
 }
 
-Weight slice_columns(Weight weight, int64_t first, int64_t count, int64_t step) {
-  return transposed(slice_rows(transposed(std::move(weight)), first, count, step));
-}
-
 void add_tensor(Checkpoint& checkpoint, const std::string& name, Weight weight) {
   weight.name = name;
   if (!checkpoint.tensors.try_emplace(name, std::move(weight)).second) {

@@ -22,9 +22,6 @@ Weight mapped_weight(std::string name, const Encoding& encoding, const std::vect
 /// Each float matrix with its rows and columns exchanged.
 Weight transposed(Weight weight);
 
-/// Columns first, first + step, ... of a float weight.
-Weight slice_columns(Weight weight, int64_t first, int64_t count, int64_t step = 1);
-
 /// Lists a weight under a new name.
 void add_tensor(Checkpoint& checkpoint, const std::string& name, Weight weight);
 

@@ -12,19 +12,23 @@ namespace {
 void choose_precisions(const Graph& graph, Precision activations, std::vector<Slot>& slots) {
   for (Slot& slot : slots) slot.precision = activations;
   slots[graph.output].precision = Precision::f32;
+  const auto widen = [&](ValueId value) { slots[value].precision = Precision::f32; };
+  const auto inherit = [&](ValueId from, ValueId to) {
+    if (slots[from].precision == Precision::f32) widen(to);
+  };
   for (const Op& op : graph.ops) {
-    std::visit(
-        Overloaded{
-            [&](const op::Embed& embed) { slots[embed.output].precision = Precision::f32; },
-            [&](const op::Add& add) { slots[add.output].precision = Precision::f32; },
-            [&](const op::Experts& experts) { slots[experts.scores].precision = Precision::f32; },
-            [&](const op::Narrow& narrow) {
-              if (slots[narrow.input].precision == Precision::f32)
-                slots[narrow.output].precision = Precision::f32;
-            },
-            [](const auto&) {},
-        },
-        op);
+    std::visit(Overloaded{
+                   [&](const op::Embed& embed) { widen(embed.output); },
+                   [&](const op::Add& add) { widen(add.output); },
+                   [&](const op::Experts& experts) { widen(experts.scores); },
+                   [&](const op::Narrow& narrow) { inherit(narrow.input, narrow.output); },
+                   [&](const op::Scale& scale) {
+                     inherit(scale.input, scale.output);
+                     inherit(scale.output, scale.input);
+                   },
+                   [](const auto&) {},
+               },
+               op);
   }
 }
 

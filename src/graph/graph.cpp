@@ -13,7 +13,8 @@ std::string describe(const Graph& graph, const Op& op) {
           [](const op::Embed&) -> std::string { return "embed"; },
           [](const op::Norm&) -> std::string { return "norm"; },
           [](const op::Rotate&) -> std::string { return "rope"; },
-          [](const op::Activate&) -> std::string { return "swiglu"; },
+          [](const op::Activate&) -> std::string { return "glu"; },
+          [](const op::Scale& scale) -> std::string { return scale.cap ? "cap" : "scale"; },
           [](const op::Add&) -> std::string { return "add"; },
           [](const op::Narrow&) -> std::string { return "narrow"; },
           [&](const op::Experts& experts) { return with_fusions(experts, "experts"); },
@@ -23,7 +24,7 @@ std::string describe(const Graph& graph, const Op& op) {
               rows += graph.weights[part.weight].rows;
             return with_fusions(
                 linear, fmt::format("linear[{}x{}]{}", rows, graph.values[linear.input].width,
-                                    linear.activation ? "+swiglu" : ""));
+                                    linear.activation ? "+glu" : ""));
           },
           [](const op::Attention& attention) {
             const HeadTransform& head = attention.query_transform;

@@ -83,6 +83,7 @@ std::vector<WeightId> weights_of(const Op& op) {
           [&](const op::Experts& experts) {
             add_projections({experts.gate, experts.up, experts.down});
             add_norm(experts.norm);
+            if (experts.scales) weights.push_back(*experts.scales);
           },
           [](const auto&) {},
       },

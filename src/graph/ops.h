@@ -31,13 +31,18 @@ struct Projection {
   std::optional<WeightId> bias;
 };
 
-/// With g = min(gate, limit): g * sigmoid(sharpness * g) * (clamp(up, -limit, limit) + up_offset).
-struct SwiGlu {
+/// A gated activation. With g = min(gate, limit), it is
+/// g * sigmoid(sharpness * (g + cubic * g^3)) * (clamp(up, -limit, limit) + up_offset).
+struct Glu {
   static constexpr float kNoLimit = 3e38F;
   float sharpness = 1;
   float limit = kNoLimit;
   float up_offset = 0;
+  float cubic = 0;
 };
+constexpr Glu kSilu{};
+/// The tanh form, since (1 + tanh z) / 2 = sigmoid(2 z).
+constexpr Glu kGelu{.sharpness = 1.5957691F, .cubic = 0.044715F};
 
 /// The keys that position p sees: p - behind to p + ahead, as far as its sequence reaches.
 struct Window {
@@ -78,15 +83,23 @@ struct Linear {
   std::vector<Projection> projections;
   std::vector<ValueId> outputs;
   // Fused:
-  std::optional<RmsNorm> norm;       // of the whole input row
-  std::optional<SwiGlu> activation;  // the projections are gate and up, and have one output
-  std::optional<ValueId> residual;   // added to the only output
+  std::optional<RmsNorm> norm;      // of the whole input row
+  std::optional<Glu> activation;    // the projections are gate and up, and have one output
+  std::optional<ValueId> residual;  // added to the only output
 };
 
 struct Activate {
   ValueId gate = 0;
   ValueId up = 0;
-  SwiGlu activation;
+  Glu activation;
+  ValueId output = 0;
+};
+
+/// factor * x, and with a cap, cap * tanh(factor * x / cap).
+struct Scale {
+  ValueId input = 0;
+  float factor = 1;
+  std::optional<float> cap;
   ValueId output = 0;
 };
 
@@ -97,7 +110,7 @@ struct Add {
 };
 
 /// Stores the step's keys and values in a cache, then takes softmax(scale * q.k) v over the window.
-/// Query head h reads cached head h / (heads / kv_heads).
+/// Query head h reads cached head h / (heads / kv_heads). Ops with the same keys share a cache.
 struct Attention {
   ValueId query = 0;
   ValueId key = 0;
@@ -113,7 +126,8 @@ struct Attention {
 };
 
 /// Picks the `active` experts with the highest scores (the lower index on a tie) and sums
-/// down(activation(gate x, up x)) over them, weighted by the softmax of their scores alone.
+/// down(activation(gate x, up x)) over them, weighted by the softmax of their scores alone and by
+/// their scales.
 struct Experts {
   ValueId input = 0;
   ValueId scores = 0;
@@ -121,7 +135,8 @@ struct Experts {
   Projection gate;
   Projection up;
   Projection down;
-  SwiGlu activation;
+  Glu activation;
+  std::optional<WeightId> scales;  // [experts]
   ValueId output = 0;
   // Fused:
   std::optional<RmsNorm> norm;
@@ -136,8 +151,8 @@ struct Narrow {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Norm, op::Rotate, op::Linear, op::Activate, op::Add,
-                        op::Attention, op::Experts, op::Narrow>;
+using Op = std::variant<op::Embed, op::Norm, op::Rotate, op::Linear, op::Activate, op::Scale,
+                        op::Add, op::Attention, op::Experts, op::Narrow>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);

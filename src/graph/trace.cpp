@@ -59,10 +59,18 @@ Projection add_projection(Graph& graph, const Dense& layer, int64_t matrices, in
   return projection;
 }
 
-int add_cache(Graph& graph, int kv_heads, int head_size, int behind) {
+int add_cache(Tensor key, Tensor value, int head_size, int behind) {
+  Graph& graph = *key.graph;
+  for (const Op& op : graph.ops) {
+    const auto* other = std::get_if<op::Attention>(&op);
+    if (other != nullptr && other->key == key.id && other->value == value.id &&
+        other->window.behind == behind && graph.caches[other->cache].head_size == head_size) {
+      return other->cache;
+    }
+  }
   const auto group = std::ranges::find(graph.cache_groups, behind, &CacheGroup::behind);
   graph.caches.push_back(
-      {kv_heads, head_size, static_cast<int>(group - graph.cache_groups.begin())});
+      {key.width() / head_size, head_size, static_cast<int>(group - graph.cache_groups.begin())});
   if (group == graph.cache_groups.end()) graph.cache_groups.push_back({behind});
   return static_cast<int>(graph.caches.size() - 1);
 }
@@ -107,10 +115,22 @@ Tensor linear(Tensor x, const Dense& layer) {
   return out;
 }
 
-Tensor swiglu(Tensor gate, Tensor up, const SwiGlu& activation) {
-  require_same_shape("swiglu", gate, up);
+Tensor glu(Tensor gate, Tensor up, const Glu& activation) {
+  require_same_shape("glu", gate, up);
   const Tensor out = add_value_like(gate);
   gate.graph->ops.emplace_back(op::Activate{gate.id, up.id, activation, out.id});
+  return out;
+}
+
+Tensor scale(Tensor x, float factor) {
+  const Tensor out = add_value_like(x);
+  x.graph->ops.emplace_back(op::Scale{x.id, factor, {}, out.id});
+  return out;
+}
+
+Tensor soft_cap(Tensor x, float cap) {
+  const Tensor out = add_value_like(x);
+  x.graph->ops.emplace_back(op::Scale{x.id, 1, cap, out.id});
   return out;
 }
 
@@ -135,7 +155,7 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions&
       .query = query.id,
       .key = key.id,
       .value = value.id,
-      .cache = add_cache(graph, key.width() / head_size, head_size, options.window.behind),
+      .cache = add_cache(key, value, head_size, options.window.behind),
       .scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(head_size))),
       .window = options.window,
       .output = out.id};
@@ -157,16 +177,20 @@ Tensor experts(Tensor x, Tensor scores, const ExpertLayers& layers) {
   const int64_t hidden = layers.gate.weight.rows;
   require(layers.up.weight.rows == hidden, "{}: expected {} rows like the gate, found {}",
           layers.up.weight.name, hidden, layers.up.weight.rows);
+  require(!layers.scales || layers.scales->columns == count,
+          "experts: expected one scale for each of {}", count);
   Graph& graph = *x.graph;
   const Tensor out = add_value(graph, rows_of(x), layers.down.weight.rows);
-  graph.ops.emplace_back(op::Experts{.input = x.id,
-                                     .scores = scores.id,
-                                     .active = layers.active,
-                                     .gate = add_projection(graph, layers.gate, count, x.width()),
-                                     .up = add_projection(graph, layers.up, count, x.width()),
-                                     .down = add_projection(graph, layers.down, count, hidden),
-                                     .activation = layers.activation,
-                                     .output = out.id});
+  graph.ops.emplace_back(op::Experts{
+      .input = x.id,
+      .scores = scores.id,
+      .active = layers.active,
+      .gate = add_projection(graph, layers.gate, count, x.width()),
+      .up = add_projection(graph, layers.up, count, x.width()),
+      .down = add_projection(graph, layers.down, count, hidden),
+      .activation = layers.activation,
+      .scales = layers.scales ? std::optional(add_weight(graph, *layers.scales)) : std::nullopt,
+      .output = out.id});
   return out;
 }
 

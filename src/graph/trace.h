@@ -40,7 +40,8 @@ struct ExpertLayers {
   Dense up;
   Dense down;
   int active = 0;
-  SwiGlu activation;
+  Glu activation;
+  std::optional<Weight> scales;  // one for each expert
 };
 
 Tensor embed(Graph& graph, const Weight& table);
@@ -48,7 +49,10 @@ Tensor embed(Graph& graph, const Weight& table);
 Tensor rms_norm(Tensor x, const Weight& gain, float epsilon);
 Tensor rope(Tensor x, const Rotary& rotary);
 Tensor linear(Tensor x, const Dense& layer);
-Tensor swiglu(Tensor gate, Tensor up, const SwiGlu& activation = {});
+Tensor glu(Tensor gate, Tensor up, const Glu& activation = kSilu);
+Tensor scale(Tensor x, float factor);
+/// cap * tanh(x / cap).
+Tensor soft_cap(Tensor x, float cap);
 Tensor operator+(Tensor left, Tensor right);
 Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions& options);
 Tensor experts(Tensor x, Tensor scores, const ExpertLayers& layers);

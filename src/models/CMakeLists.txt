@@ -1,5 +1,6 @@
 quern_library(models
   decoder.cpp
+  gemma4.cpp
   gpt_oss.cpp
   llama.cpp
   registry.cpp

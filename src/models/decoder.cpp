@@ -25,6 +25,18 @@ QueryKeyValue project_heads(Tensor x, const Module& self_attn, const DecoderConf
           linear(x, self_attn["v_proj"], config.kv_heads * size)};
 }
 
+Tensor gated_mlp(Tensor x, const Module& mlp, int64_t hidden, const Glu& activation) {
+  const Tensor gate = linear(x, mlp["gate_proj"], hidden);
+  const Tensor up = linear(x, mlp["up_proj"], hidden);
+  return linear(glu(gate, up, activation), mlp["down_proj"], x.width());
+}
+
+ExpertLayers read_experts(const Module& experts, int count, int width, int hidden) {
+  return {.gate = experts["gate_proj"].stacked_dense(count, hidden, width),
+          .up = experts["up_proj"].stacked_dense(count, hidden, width),
+          .down = experts["down_proj"].stacked_dense(count, width, hidden)};
+}
+
 Window window_of(const Config& config, int layer, bool sliding) {
   if (const std::vector<std::string> types = config.texts("layer_types"); !types.empty()) {
     if (layer >= std::ssize(types)) {

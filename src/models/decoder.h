@@ -1,4 +1,4 @@
-// The frame that pre-norm decoders share. A family supplies its two kinds of block.
+// The parts that decoders share, and the frame of those that norm only the input of each block.
 #pragma once
 
 #include <functional>
@@ -27,6 +27,12 @@ struct QueryKeyValue {
   Tensor value;
 };
 QueryKeyValue project_heads(Tensor x, const Module& self_attn, const DecoderConfig& config);
+
+/// down(activation(gate x, up x)).
+Tensor gated_mlp(Tensor x, const Module& mlp, int64_t hidden, const Glu& activation);
+
+/// The three stacks of matrices; the caller says how they are used.
+ExpertLayers read_experts(const Module& experts, int count, int width, int hidden);
 
 /// A layer's window, from `layer_types` if the config has them and otherwise from `sliding`.
 Window window_of(const Config& config, int layer, bool sliding);

@@ -4,6 +4,7 @@
 
 namespace quern {
 
+Network trace_gemma4(const Checkpoint& checkpoint);
 Network trace_gpt_oss(const Checkpoint& checkpoint);
 Network trace_llama(const Checkpoint& checkpoint);
 Network trace_qwen3(const Checkpoint& checkpoint);

@@ -9,9 +9,9 @@ Network trace_gpt_oss(const Checkpoint& checkpoint) {
   const DecoderConfig decoder(checkpoint, 1e-5, 150000);
   const int expert_count = config.count("num_local_experts");
   const int hidden = config.count("intermediate_size");
-  const SwiGlu activation{.sharpness = 1.702F,
-                          .limit = static_cast<float>(config.number("swiglu_limit", 7)),
-                          .up_offset = 1};
+  const Glu activation{.sharpness = 1.702F,
+                       .limit = static_cast<float>(config.number("swiglu_limit", 7)),
+                       .up_offset = 1};
 
   const auto self_attn = [&](Tensor x, const Module& block, int layer) {
     const auto [query, key, value] = project_heads(x, block, decoder);
@@ -23,13 +23,10 @@ Network trace_gpt_oss(const Checkpoint& checkpoint) {
   };
 
   const auto mlp = [&](Tensor x, const Module& block, int) {
-    const Module stack = block["experts"];
-    return experts(x, linear(x, block["router"], expert_count),
-                   {.gate = stack["gate_proj"].stacked_dense(expert_count, hidden, decoder.width),
-                    .up = stack["up_proj"].stacked_dense(expert_count, hidden, decoder.width),
-                    .down = stack["down_proj"].stacked_dense(expert_count, decoder.width, hidden),
-                    .active = config.count("num_experts_per_tok"),
-                    .activation = activation});
+    ExpertLayers stack = read_experts(block["experts"], expert_count, decoder.width, hidden);
+    stack.active = config.count("num_experts_per_tok");
+    stack.activation = activation;
+    return experts(x, linear(x, block["router"], expert_count), stack);
   };
 
   return trace_decoder(checkpoint, decoder, self_attn, mlp);

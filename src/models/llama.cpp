@@ -31,9 +31,7 @@ Network trace(const Checkpoint& checkpoint, bool head_norms) {
   };
 
   const auto mlp = [&](Tensor x, const Module& block, int) {
-    const Tensor gate = linear(x, block["gate_proj"], hidden);
-    const Tensor up = linear(x, block["up_proj"], hidden);
-    return linear(swiglu(gate, up), block["down_proj"], decoder.width);
+    return gated_mlp(x, block, hidden, kSilu);
   };
 
   return trace_decoder(checkpoint, decoder, self_attn, mlp);

@@ -15,8 +15,9 @@ using Family = Network (*)(const Checkpoint&);
 
 Family family_of(const Config& config) {
   static const std::map<std::string, Family> kFamilies = {
-      {"gpt_oss", trace_gpt_oss},
-      {"llama", trace_llama},
+      {"gemma4", trace_gemma4},         {"gemma4_text", trace_gemma4},
+      {"gemma4_unified", trace_gemma4}, {"gemma4_unified_text", trace_gemma4},
+      {"gpt_oss", trace_gpt_oss},       {"llama", trace_llama},
       {"qwen3", trace_qwen3},
   };
   const std::string type = config.text("model_type");

@@ -57,12 +57,9 @@ double yarn_magnitude(const Config& scaling, double factor) {
                                                 : magnitude(1));
 }
 
-}  // namespace
-
-Rotary read_rotary(const Checkpoint& checkpoint, int head_size, double default_base) {
-  const Config& config = checkpoint.config;
-  const Config scaling =
-      config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+// GGUF stores some schemes as a tensor of divisors, which is then named `stored`.
+Rotary rotary_from(const Checkpoint& checkpoint, const Config& config, const Config& scaling,
+                   const std::string& stored, int head_size, double default_base) {
   const std::string type = scaling.text("rope_type", scaling.text("type", "default"));
   const double base = scaling.number("rope_theta", config.number("rope_theta", default_base));
   const double factor = type == "default" ? 1 : scaling.number("factor", 1);
@@ -70,8 +67,10 @@ Rotary read_rotary(const Checkpoint& checkpoint, int head_size, double default_b
     fail(Fault::bad_input, "{}: rope_theta {} and factor {} give no rotation", config.source(),
          base, factor);
   }
-  if (head_size % 2 != 0 ||
-      scaling.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
+  // In the proportional scheme the slowest pairs stand still, and the others keep their places.
+  const double turning =
+      scaling.number("partial_rotary_factor", config.number("partial_rotary_factor", 1));
+  if (head_size % 2 != 0 || (turning != 1 && type != "proportional")) {
     fail(Fault::unsupported, "{}: rotating only part of each head is not supported",
          config.source());
   }
@@ -83,23 +82,40 @@ Rotary read_rotary(const Checkpoint& checkpoint, int head_size, double default_b
   } else if (type == "yarn") {
     ramp = yarn_ramp(config, scaling, head_size, base);
     rotary.magnitude = static_cast<float>(yarn_magnitude(scaling, factor));
-  } else if (type != "default" && type != "linear") {
-    fail(Fault::unsupported, "{}: RoPE scaling '{}' is not supported; linear, llama3 and yarn are",
+  } else if (type != "default" && type != "linear" && type != "proportional") {
+    fail(Fault::unsupported,
+         "{}: RoPE scaling '{}' is not supported; linear, llama3, yarn and proportional are",
          config.source(), type);
   }
 
-  // GGUF stores Llama 3's scaling as a tensor.
-  const char* stored = "rope.frequency_divisors";
   const std::vector<float> divisors = checkpoint.has(stored)
                                           ? unpack(checkpoint.tensor(stored, {head_size / 2}))
                                           : std::vector(head_size / 2, 1.0F);
   for (int pair = 0; pair < head_size / 2; ++pair) {
-    const double frequency = std::pow(base, -2.0 * pair / head_size);
+    const double frequency =
+        pair + 1 <= turning * head_size / 2 ? std::pow(base, -2.0 * pair / head_size) : 0;
     const double slowed = ramp(pair, frequency);
     rotary.frequencies.push_back(
         static_cast<float>(frequency * (1 - slowed + slowed / factor) / divisors[pair]));
   }
   return rotary;
+}
+
+}  // namespace
+
+Rotary read_rotary(const Checkpoint& checkpoint, int head_size, double default_base) {
+  const Config& config = checkpoint.config;
+  const Config scaling =
+      config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  return rotary_from(checkpoint, config, scaling, "rope.frequency_divisors", head_size,
+                     default_base);
+}
+
+Rotary read_layer_rotary(const Checkpoint& checkpoint, const Config& config,
+                         const std::string& kind, int head_size) {
+  const Config scaling = config.section("rope_parameters").section(kind);
+  return rotary_from(checkpoint, config, scaling, "rope." + kind + ".frequency_divisors", head_size,
+                     scaling.number("rope_theta"));
 }
 
 }  // namespace quern

@@ -10,7 +10,7 @@ namespace {
 
 constexpr Encoding kBf16{Type::bf16};
 constexpr Encoding kMlx4{Type::affine, 4, 64, Type::bf16};
-constexpr SwiGlu kClamped{.sharpness = 1.702F, .limit = 1, .up_offset = 1};
+constexpr Glu kClamped{.sharpness = 1.702F, .limit = 1, .up_offset = 1};
 
 const std::vector<Size> kFewSizes = {{1, true}, {3, true}, {9}, {65}};
 const std::vector<Size> kManySizes = {{1, true},  {2, true},  {3, true}, {8, true}, {9, true},
@@ -79,7 +79,7 @@ TEST_P(Conformance, F32IsKeptOnRequest) {
   embed(scenario.graph, scenario.random.matrix({Type::f32}, 199, 72));
   const Tensor x = scenario.input(72);
   const Tensor gate = linear(x, scenario.layer({Type::f32}, 40, 72));
-  swiglu(gate, linear(x, scenario.layer({Type::f32}, 40, 72)));
+  glu(gate, linear(x, scenario.layer({Type::f32}, 40, 72)));
   linear(scenario.input(328), scenario.layer({Type::f32}, 100, 328, true));
   scenario.add_steps(kFewSizes);
   expect_conforms(scenario);
@@ -131,10 +131,10 @@ class Forms {
                                  linear(x, scenario_.layer(last, 17, x.width(), biased_))};
     for (const Tensor output : outputs) consume(output);
   }
-  void gated(const SwiGlu& activation) {
+  void gated(const Glu& activation) {
     const Tensor x = input();
     const Tensor gate = project(x, 104);
-    consume(swiglu(gate, project(x, 104), activation));
+    consume(glu(gate, project(x, 104), activation));
   }
   void residual() {
     const Tensor stream = scenario_.input(200);
@@ -182,7 +182,7 @@ TEST_P(Conformance, LinearsOfOneInputInDifferentEncodings) {
     Forms(scenario, {Type::q4_k}, true, false).joined(other);
     const Tensor x = scenario.input(256);
     const Tensor gate = linear(x, scenario.layer({Type::q4_k}, 100, 256));
-    swiglu(gate, linear(x, scenario.layer(other, 100, 256)));
+    glu(gate, linear(x, scenario.layer(other, 100, 256)));
     scenario.add_steps(kFewSizes);
     expect_conforms(scenario);
   }
@@ -293,6 +293,16 @@ TEST_P(Conformance, ExpertsInDifferentEncodings) {
   const Tensor x = scenario.input(256);
   experts(x, skewed_scores(scenario, 4),
           {layer(Type::q4_k), layer(Type::q4_k), layer(Type::q6_k), 2});
+  scenario.add_steps(kFewSizes);
+  expect_conforms(scenario);
+}
+
+TEST_P(Conformance, ExpertsWithGeluAndScales) {
+  Scenario scenario;
+  const auto layer = [&] { return scenario.layer({Type::q4_0}, 96, 96, false, 16); };
+  const Tensor x = scenario.input(96);
+  experts(x, skewed_scores(scenario, 16),
+          {layer(), layer(), layer(), 8, kGelu, scenario.random.uniform(1, 16, 0.5F, 2)});
   scenario.add_steps(kFewSizes);
   expect_conforms(scenario);
 }

@@ -150,7 +150,7 @@ void trace_small_model(Scenario& scenario, const Encoding& encoding) {
   Tensor stream = attend(scenario.input(kWidth), {15, 0});
   Tensor x = scenario.normed(stream, kWidth);
   const Tensor gate = project(x, 512);
-  stream = attend(stream + project(swiglu(gate, project(x, 512)), kWidth), {});
+  stream = attend(stream + project(glu(gate, project(x, 512)), kWidth), {});
   const Tensor scores = scenario.input(4);
   x = scenario.normed(stream, kWidth);
   stream = stream + experts(x, scores, {expert(), expert(), expert(), 2});

@@ -40,8 +40,20 @@ TEST_P(Conformance, ActivateAndAdd) {
     const Tensor x = scenario.input(width);
     const Tensor y = scenario.input(width);
     // So sharp that the sigmoid's exponential overflows.
-    const Tensor saturated = swiglu(y, x, {.sharpness = 90});
-    swiglu(swiglu(x, y) + saturated, x, {.sharpness = 1.702F, .limit = 1, .up_offset = 1});
+    const Tensor saturated = glu(y, x, {.sharpness = 90});
+    glu(glu(x, y) + saturated, x, {.sharpness = 1.702F, .limit = 1, .up_offset = 1});
+    scenario.add_steps(kSizes);
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, GeluScaleAndCap) {
+  for (const int width : {1, 100, 2880}) {
+    Scenario scenario;
+    const Tensor x = scenario.input(width);
+    soft_cap(scale(glu(scale(x, 2), scenario.input(width), kGelu), -0.7F), 0.8F);
+    // Far enough out for the exponential to overflow.
+    soft_cap(scale(x, 4096), 2);
     scenario.add_steps(kSizes);
     expect_conforms(scenario);
   }

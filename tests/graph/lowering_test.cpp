@@ -63,7 +63,7 @@ Graph every_op() {
   x = x + project(attention(query, key, project(t, 8), {.head_size = 8}), 32);
   t = norm(x);
   const Tensor gate = project(t, 64);
-  x = wanted_rows(x + project(swiglu(gate, project(t, 64)), 32));
+  x = wanted_rows(x + project(glu(gate, project(t, 64)), 32));
   t = norm(x);
   x = x +
       experts(t, project(t, 4), {{zeros(16, 32, 4)}, {zeros(16, 32, 4)}, {zeros(32, 16, 4)}, 2});
@@ -86,7 +86,7 @@ TEST(Fusion, LeavesOneOpForEachMatrixAndAttention) {
   const Graph graph = every_op();
   EXPECT_THAT(names(graph, plan_of(graph, Chooser())),
               ElementsAre("embed", "norm+linear[32x32]", "norm+rope+attention", "linear[32x16]+add",
-                          "norm+linear[128x32]+swiglu", "linear[32x64]+add", "norm+linear[4x32]",
+                          "norm+linear[128x32]+glu", "linear[32x64]+add", "norm+linear[4x32]",
                           "norm+experts+add", "norm+linear[10x32]"));
 }
 

@@ -42,8 +42,9 @@ TEST(Rotary, RefusesOtherSchemesByName) {
 }
 
 TEST(Registry, RefusesOtherFamiliesByName) {
-  EXPECT_EQ(testing::error_of([] { trace_network(with_config(R"({"model_type": "mamba"})")); }),
-            "config.json describes a 'mamba' model; quern runs gpt_oss, llama, qwen3");
+  EXPECT_THAT(testing::error_of([] { trace_network(with_config(R"({"model_type": "mamba"})")); }),
+              ::testing::AllOf(HasSubstr("config.json describes a 'mamba' model; quern runs"),
+                               HasSubstr("gpt_oss, llama, qwen3")));
 }
 
 }  // namespace

@@ -99,6 +99,18 @@ void CpuExecutor::run(const op::Activate& op) {
   });
 }
 
+void CpuExecutor::run(const op::Scale& op) {
+  pool_.run(rows(op.output), [&](int i, int) {
+    if (op.cap) {
+      setup_.kernels.soft_cap(row(op.input, i), op.factor, *op.cap, width(op.output),
+                              row(op.output, i));
+    } else {
+      setup_.kernels.add_scaled(nullptr, op.factor, row(op.input, i), width(op.output),
+                                row(op.output, i));
+    }
+  });
+}
+
 void CpuExecutor::run(const op::Add& op) {
   pool_.run(rows(op.output), [&](int i, int) {
     setup_.kernels.add_scaled(row(op.left, i), 1, row(op.right, i), width(op.output),
@@ -111,8 +123,8 @@ void CpuExecutor::run(const op::Attention& op) {
 }
 
 void CpuExecutor::run(const op::Experts& op) {
-  mixer_.run(op,
-             {rows(op.output), row(op.input), row(op.scores), row(op.residual), row(op.output)});
+  mixer_.run(op, {rows(op.output), row(op.input), row(op.scores), row(op.residual), row(op.output),
+                  op.scales ? weights_.floats(*op.scales) : nullptr});
 }
 
 void CpuExecutor::run(const op::Narrow& op) {

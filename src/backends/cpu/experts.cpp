@@ -48,7 +48,8 @@ void ExpertMixer::run(const op::Experts& op, const Values& values) {
     float* out = values.output + token * width;
     const float* base = values.residual == nullptr ? nullptr : values.residual + token * width;
     for (const Choice& choice : choices_of(token)) {
-      setup_.kernels.add_scaled(std::exchange(base, out), choice.weight,
+      const float scale = values.scales == nullptr ? 1 : values.scales[choice.expert];
+      setup_.kernels.add_scaled(std::exchange(base, out), choice.weight * scale,
                                 results + choice.visit * width, static_cast<int>(width), out);
     }
   });

@@ -15,6 +15,7 @@ class ExpertMixer {
     const float* scores = nullptr;
     const float* residual = nullptr;
     float* output = nullptr;
+    const float* scales = nullptr;  // of each expert
   };
 
   ExpertMixer(const Setup& setup, Projector& projector, ThreadPool& pool);

@@ -89,8 +89,8 @@ void project(const PanelJob& job) {
       const int64_t at = token * job.stride + row;
       Floats result = result_of(job.product, sums + token * kPanelRows, row, job.rows);
       if (gated)
-        result = swiglu(job.activation, result,
-                        result_of(job.up, up_sums + token * kPanelRows, row, job.rows));
+        result = glu(job.activation, result,
+                     result_of(job.up, up_sums + token * kPanelRows, row, job.rows));
       if (job.residual != nullptr) result = result + load(job.residual + at, job.rows - row);
       store(result, job.output + at, job.rows - row);
     }
@@ -118,6 +118,7 @@ constexpr Kernels kKernels = {instruction_set_name(),
                               normalize,
                               rotate,
                               activate,
+                              soft_cap,
                               add_scaled};
 
 }  // namespace

@@ -57,7 +57,7 @@ struct PanelProduct {
 struct PanelJob {
   PanelProduct product;
   PanelProduct up;  // if it has a panel, `product` is its gate
-  SwiGlu activation;
+  Glu activation;
   int tokens = 0;
   int rows = 0;  // those of the panel that are not padding
   const float* residual = nullptr;
@@ -120,7 +120,9 @@ struct Kernels {
   void (*normalize)(const float* in, int size, Normalization, float* out);
   /// `turn` is a head's cosines, then its sines.
   void (*rotate)(const float* in, int size, const float* turn, float magnitude, float* out);
-  void (*activate)(const float* gate, const float* up, int size, const SwiGlu&, float* out);
+  void (*activate)(const float* gate, const float* up, int size, const Glu&, float* out);
+  /// cap * tanh(factor * in / cap).
+  void (*soft_cap)(const float* in, float factor, float cap, int size, float* out);
   /// out = base + scale * term. No base is zero, and it may be `out`.
   void (*add_scaled)(const float* base, float scale, const float* term, int size, float* out);
 };

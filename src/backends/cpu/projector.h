@@ -30,7 +30,7 @@ class Projector {
     float* rows = nullptr;
     const float* residual = nullptr;
     std::optional<Projection> up;  // makes `projection` its gate
-    SwiGlu activation;
+    Glu activation;
   };
 
   Projector(const Setup& setup, const Weights& weights, ThreadPool& pool);

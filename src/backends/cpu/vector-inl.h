@@ -83,11 +83,12 @@ HWY_INLINE Floats power_of_two(Floats x) {
   return series * hn::BitCast(kF32, hn::ShiftLeft<23>(whole + hn::Set(kI32, 127)));
 }
 
-HWY_INLINE Floats swiglu(const SwiGlu& activation, Floats gate, Floats up) {
+HWY_INLINE Floats glu(const Glu& activation, Floats gate, Floats up) {
   gate = hn::Min(splat(activation.limit), gate);
   up = hn::Min(splat(activation.limit), hn::Max(splat(-activation.limit), up));
+  const Floats drive = hn::MulAdd(gate * splat(activation.cubic) * gate, gate, gate);
   const Floats decay =
-      power_of_two(gate * splat(-activation.sharpness * std::numbers::log2e_v<float>));
+      power_of_two(drive * splat(-activation.sharpness * std::numbers::log2e_v<float>));
   return gate / (splat(1) + decay) * (up + splat(activation.up_offset));
 }
 
@@ -139,10 +140,19 @@ inline void rotate(const float* in, int size, const float* turn, float magnitude
   }
 }
 
-inline void activate(const float* gate, const float* up, int size, const SwiGlu& activation,
+inline void activate(const float* gate, const float* up, int size, const Glu& activation,
                      float* out) {
   for (int i = 0; i < size; i += kLanes) {
-    store(swiglu(activation, load(gate + i, size - i), load(up + i, size - i)), out + i, size - i);
+    store(glu(activation, load(gate + i, size - i), load(up + i, size - i)), out + i, size - i);
+  }
+}
+
+// tanh z = 1 - 2 / (1 + e^2z).
+inline void soft_cap(const float* in, float factor, float cap, int size, float* out) {
+  const Floats sharpness = splat(2 * std::numbers::log2e_v<float> * factor / cap);
+  for (int i = 0; i < size; i += kLanes) {
+    const Floats growth = power_of_two(load(in + i, size - i) * sharpness);
+    store(splat(cap) - splat(2 * cap) / (splat(1) + growth), out + i, size - i);
   }
 }
 

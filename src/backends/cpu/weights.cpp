@@ -30,6 +30,7 @@ std::vector<Uses> uses_of(const Graph& graph) {
                           [&](const op::Experts& experts) {
                             for (const auto& each : {experts.gate, experts.up, experts.down})
                               project(each);
+                            if (experts.scales) uses[*experts.scales].floats = true;
                           },
                           [&](const auto&) {
                             for (const WeightId id : weights_of(op)) uses[id].floats = true;

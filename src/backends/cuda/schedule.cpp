@@ -94,6 +94,13 @@ class Scheduler {
     add(activate, params);
   }
 
+  void add_op(const op::Scale& op) {
+    RowParams params = row_params(op.input, op.output);
+    params.factor = op.factor;
+    params.cap = op.cap.value_or(0);
+    add(scale, params);
+  }
+
   void add_op(const op::Add& op) {
     RowParams params = row_params(op.left, op.output);
     params.second = operand(op.right);
@@ -139,7 +146,7 @@ class Scheduler {
       return cost_of(graph, op, op.down, batch);
     };
     const Router router{static_cast<const float*>(operand(op.scores).data), width(op.scores),
-                        op.active};
+                        op.active, op.scales ? weights_.vector(*op.scales) : nullptr};
 
     if (fits_matvec(device_, weights_, op, count.capacity)) {
       down.destinations[0] = {operand(op.output), width(op.output)};
@@ -285,15 +292,15 @@ class Scheduler {
     RowParams params = row_params(value, value);
     if (params.input.f32) {
       params.output = scratch_rows(params.rows.capacity, params.width);
-      add(convert, params, "convert");
+      add(scale, params, "convert");
     }
     return params.output.data;
   }
 
-  Epilogue epilogue_of(const Stack& stack, const std::optional<SwiGlu>& activation) {
+  Epilogue epilogue_of(const Stack& stack, const std::optional<Glu>& activation) {
     return {.bias = weights_.bias(stack),
             .gated = activation.has_value(),
-            .activation = activation.value_or(SwiGlu{})};
+            .activation = activation.value_or(Glu{})};
   }
 
   RowParams row_params(ValueId input, ValueId output) const {

@@ -35,10 +35,11 @@ void softmax(std::span<float> scores) {
   for (float& score : scores) score /= static_cast<float>(total);
 }
 
-float activate(const SwiGlu& activation, float gate, float up) {
+float activate(const Glu& activation, float gate, float up) {
   gate = std::min(gate, activation.limit);
   up = std::clamp(up, -activation.limit, activation.limit);
-  return gate / (1 + std::exp(-activation.sharpness * gate)) * (up + activation.up_offset);
+  const float drive = activation.sharpness * (gate + activation.cubic * gate * gate * gate);
+  return gate / (1 + std::exp(-drive)) * (up + activation.up_offset);
 }
 
 std::vector<std::span<float>> split(float* data, size_t rows, size_t width) {
@@ -147,6 +148,16 @@ void ReferenceExecutor::run(const op::Activate& op) {
   }
 }
 
+void ReferenceExecutor::run(const op::Scale& op) {
+  const Vectors in = rows(op.input);
+  const Vectors out = rows(op.output);
+  for (size_t row = 0; row < out.size(); ++row) {
+    std::ranges::transform(in[row], out[row].begin(), [&](float x) {
+      return op.cap ? *op.cap * std::tanh(op.factor * x / *op.cap) : op.factor * x;
+    });
+  }
+}
+
 void ReferenceExecutor::run(const op::Add& op) {
   const Vectors left = rows(op.left);
   const Vectors right = rows(op.right);
@@ -214,6 +225,8 @@ void ReferenceExecutor::run(const op::Experts& op) {
   const Vectors out = rows(op.output);
 
   std::vector<Route> routes(scores[0].size());
+  const std::vector<float> scales =
+      op.scales ? unpack(weight(*op.scales)) : std::vector(routes.size(), 1.0F);
   for (size_t row = 0; row < in.size(); ++row) {
     std::vector<int> order(routes.size());
     std::iota(order.begin(), order.end(), 0);
@@ -226,7 +239,7 @@ void ReferenceExecutor::run(const op::Experts& op) {
       Route& route = routes[order[rank]];
       route.inputs.push_back(in[row]);
       route.outputs.push_back(out[row]);
-      route.weights.push_back(weights[rank]);
+      route.weights.push_back(weights[rank] * scales[order[rank]]);
     }
     std::ranges::fill(out[row], 0.0F);
   }

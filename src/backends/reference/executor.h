@@ -26,6 +26,7 @@ class ReferenceExecutor final : public HostExecutor {
   void run(const op::Rotate& op);
   void run(const op::Linear& op);
   void run(const op::Activate& op);
+  void run(const op::Scale& op);
   void run(const op::Add& op);
   void run(const op::Attention& op);
   void run(const op::Experts& op);

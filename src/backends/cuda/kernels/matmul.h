@@ -25,7 +25,7 @@ struct Epilogue {
   int destination_count = 1;
   const float* bias = nullptr;  // [experts, tiles, 16]
   bool gated = false;           // rows alternate between gate and up, and make one output
-  SwiGlu activation;
+  Glu activation;
   Operand residual;  // shaped like the only destination
 };
 

@@ -101,11 +101,12 @@ QUERN_DEVICE float fast_exp2(float power) {
   return result;
 }
 
-QUERN_DEVICE float activate(const SwiGlu& activation, float gate, float up) {
+QUERN_DEVICE float activate(const Glu& activation, float gate, float up) {
   // Comparisons, unlike fminf, let a NaN through to be reported.
   gate = gate > activation.limit ? activation.limit : gate;
   up = fabsf(up) > activation.limit ? copysignf(activation.limit, up) : up;
-  return __fdividef(gate, 1 + fast_exp2(-kLog2E * activation.sharpness * gate)) *
+  const float drive = gate + activation.cubic * gate * gate * gate;
+  return __fdividef(gate, 1 + fast_exp2(-kLog2E * activation.sharpness * drive)) *
          (up + activation.up_offset);
 }
 

@@ -11,6 +11,7 @@ struct Router {
   const float* scores = nullptr;  // [rows, experts]
   int experts = 0;
   int active = 1;
+  const float* scales = nullptr;  // [experts]
 };
 
 /// Consecutive sorted rows that go through one expert.

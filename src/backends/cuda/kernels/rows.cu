@@ -6,6 +6,7 @@ namespace quern::cuda {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kMappedPerThread = 4;
 constexpr int kWarps = kThreads / kWarp;
 
 QUERN_DEVICE float block_sum(float value) {
@@ -56,38 +57,52 @@ __global__ void normalize_kernel(const __grid_constant__ RowParams params, uint6
   }
 }
 
-// A block for each row; `Compute` gives one output from the row's index and the column.
+// The grid is [rows, runs of columns]. `Compute` gives one output from its row and column.
 template <typename Compute>
 __global__ void map_kernel(const __grid_constant__ RowParams params, uint64_t* stamp) {
   const int64_t row = blockIdx.x;
   const bool present = row < *params.rows.actual;
   await_inputs(stamp);
-  for (int column = threadIdx.x; present && column < params.width; column += kThreads) {
-    store(params.output, row * params.width + column, Compute::at(params, row, column));
+  if (!present) return;
+  const auto column = [](int i) {
+    return static_cast<int>((blockIdx.y * kMappedPerThread + i) * kThreads + threadIdx.x);
+  };
+  float results[kMappedPerThread];
+#pragma unroll
+  for (int i = 0; i < kMappedPerThread; ++i)
+    results[i] = Compute::at(params, row, min(column(i), params.width - 1));
+#pragma unroll
+  for (int i = 0; i < kMappedPerThread; ++i) {
+    if (column(i) < params.width) store(params.output, row * params.width + column(i), results[i]);
   }
 }
 
-struct Convert {
+QUERN_DEVICE float input_at(const RowParams& params, int64_t row, int column) {
+  return load(params.input, row * params.width + column);
+}
+
+struct Scale {
   QUERN_DEVICE static float at(const RowParams& params, int64_t row, int column) {
-    return load(params.input, row * params.width + column);
+    const float scaled = params.factor * input_at(params, row, column);
+    return params.cap > 0 ? params.cap * tanhf(scaled / params.cap) : scaled;
   }
 };
 
 struct Narrow {
   QUERN_DEVICE static float at(const RowParams& params, int64_t row, int column) {
-    return Convert::at(params, params.step.wanted[row], column);
+    return input_at(params, params.step.wanted[row], column);
   }
 };
 
 struct Add {
   QUERN_DEVICE static float at(const RowParams& params, int64_t row, int column) {
-    return Convert::at(params, row, column) + load(params.second, row * params.width + column);
+    return input_at(params, row, column) + load(params.second, row * params.width + column);
   }
 };
 
 struct Activate {
   QUERN_DEVICE static float at(const RowParams& params, int64_t row, int column) {
-    return activate(params.activation, Convert::at(params, row, column),
+    return activate(params.activation, input_at(params, row, column),
                     load(params.second, row * params.width + column));
   }
 };
@@ -97,16 +112,16 @@ struct Rotate {
     const int half = params.head_size / 2;
     const bool second = column % params.head_size >= half;
     const int first = second ? column - half : column;
-    const float2 pair =
-        rotated({Convert::at(params, row, first), Convert::at(params, row, first + half)},
-                rotation(params.rope, params.step.position(row), first % half));
+    const float2 pair = rotated({input_at(params, row, first), input_at(params, row, first + half)},
+                                rotation(params.rope, params.step.position(row), first % half));
     return second ? pair.y : pair.x;
   }
 };
 
 template <typename Compute>
 void map_rows(const Launch& launch, const RowParams& params) {
-  launch_kernel(launch, map_kernel<Compute>, params.rows.capacity, kThreads, 0, params);
+  const dim3 grid(params.rows.capacity, ceil_div(params.width, kMappedPerThread * kThreads));
+  launch_kernel(launch, map_kernel<Compute>, grid, kThreads, 0, params);
 }
 
 // A warp for each slab of each token's tile. Reading the packed layout lets a tied output head
@@ -151,8 +166,8 @@ void activate(const Launch& launch, const RowParams& params) {
 void add(const Launch& launch, const RowParams& params) {
   map_rows<Add>(launch, params);
 }
-void convert(const Launch& launch, const RowParams& params) {
-  map_rows<Convert>(launch, params);
+void scale(const Launch& launch, const RowParams& params) {
+  map_rows<Scale>(launch, params);
 }
 void narrow(const Launch& launch, const RowParams& params) {
   map_rows<Narrow>(launch, params);

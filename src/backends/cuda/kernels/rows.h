@@ -27,13 +27,16 @@ struct RowParams {
   int head_size = 0;  // the columns that a norm or a rotation spans
   NormParams norm;
   RopeParams rope;
-  SwiGlu activation;
+  Glu activation;
+  float factor = 1;
+  float cap = 0;  // 0: none
 };
 void normalize(const Launch& launch, const RowParams& params);
 void rotate(const Launch& launch, const RowParams& params);
 void activate(const Launch& launch, const RowParams& params);
 void add(const Launch& launch, const RowParams& params);
-void convert(const Launch& launch, const RowParams& params);
+/// With a factor of 1, this only changes the precision.
+void scale(const Launch& launch, const RowParams& params);
 void narrow(const Launch& launch, const RowParams& params);
 
 struct EmbedParams {

@@ -42,6 +42,7 @@ QUERN_DEVICE Choice choose_among(const Router& router, const float* scores) {
   }
   const float share = __expf(score - __shfl_sync(kAllLanes, score, 0));
   choice.weight = __fdividef(share, warp_sum(share));
+  if (router.scales != nullptr) choice.weight *= router.scales[choice.expert];
   return choice;
 }
 
