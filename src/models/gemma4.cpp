@@ -31,7 +31,7 @@ class Gemma4 {
     Network network{.family = checkpoint_.config.text("model_type"),
                     .layers = layers_,
                     .context = config_.count("max_position_embeddings")};
-    const Weight& table = model_["embed_tokens"].tensor("weight", {vocabulary_, width_});
+    const Weight table = model_["embed_tokens"].tensor("weight", {vocabulary_, width_});
     const Tensor embedded = scale(embed(network.graph, table), square_root(width_));
     Tensor x = embedded;
     for (int index = 0; index < layers_; ++index) {
@@ -123,9 +123,8 @@ class Gemma4 {
     const int size = config_.count("hidden_size_per_layer_input");
     const int64_t all = int64_t{layers_} * size;
     const int64_t first = int64_t{index} * size;
-    const Weight& tables = model_["embed_tokens_per_layer"].tensor("weight", {vocabulary_, all});
-    const Weight& projections =
-        model_["per_layer_model_projection"].tensor("weight", {all, width_});
+    const Weight tables = model_["embed_tokens_per_layer"].tensor("weight", {vocabulary_, all});
+    const Weight projections = model_["per_layer_model_projection"].tensor("weight", {all, width_});
     const Tensor of_token =
         scale(embed(*embedded.graph, slice_columns(tables, first, size)), square_root(size));
     const Tensor of_input =

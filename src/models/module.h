@@ -22,7 +22,7 @@ class Module {
   Module operator[](int index) const { return (*this)[std::to_string(index)]; }
 
   bool has(std::string_view name) const { return checkpoint_->has(path(name)); }
-  const Weight& tensor(std::string_view name, const std::vector<int64_t>& shape) const {
+  Weight tensor(std::string_view name, const std::vector<int64_t>& shape) const {
     return checkpoint_->tensor(path(name), shape);
   }
 
