@@ -91,7 +91,11 @@ class Folder {
         .eos_token = spelling(tokenizer, "eos_token"),
         .suppress_tokens = possible_tokens(generation.integers("suppress_tokens")),
         .sampling = read_sampling(generation, {"", "temperature", "repetition_penalty"})};
-    if (!generation.flag("do_sample", true)) assets.sampling.temperature = 0;
+    // transformers does not sample when the file says nothing about it.
+    const SamplingDefaults& advised = assets.sampling;
+    const bool samples = advised.temperature || advised.top_k || advised.top_p || advised.min_p ||
+                         !find("generation_config.json");
+    if (!generation.flag("do_sample", samples)) assets.sampling.temperature = 0;
     for (const Config& config : {generation, model}) {
       for (const int64_t id : config.integers("eos_token_id")) add_stop_token(assets, id);
     }

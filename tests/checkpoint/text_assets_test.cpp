@@ -33,6 +33,10 @@ TEST(TextAssets, ComeFromAFolderWithoutWeights) {
 
   folder.write("generation_config.json", R"({"do_sample": false, "temperature": 0.5})");
   EXPECT_EQ(open_text_assets(tokenizer).sampling.temperature, 0.0F);
+  folder.write("generation_config.json", R"({"eos_token_id": 2})");
+  EXPECT_EQ(open_text_assets(tokenizer).sampling.temperature, 0.0F);
+  folder.write("generation_config.json", R"({"do_sample": true})");
+  EXPECT_EQ(open_text_assets(tokenizer).sampling.temperature, std::nullopt);
 }
 
 TEST(TextAssets, FindTheTemplateInEachOfItsPlaces) {
