@@ -1,3 +1,4 @@
+cmake_minimum_required(VERSION 3.25.2)  # the first that can ask nvcc for C++20
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 

@@ -58,8 +58,8 @@ class Carver {
 
   template <typename T = uint8_t>
   T* at(int64_t offset) const {
-    return reinterpret_cast<T*>(base_ +
-                                offset);  // NOLINT(performance-no-int-to-ptr): base may be null
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): arithmetic on a null pointer would be undefined
+    return reinterpret_cast<T*>(base_ + offset);
   }
 
   int64_t used() const { return used_; }

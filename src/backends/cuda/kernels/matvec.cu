@@ -29,9 +29,16 @@ QUERN_SHARED constexpr int slabs_per_worker(Codes codes) {
   return bits <= 4 ? 3 : bits <= 8 ? 2 : 1;
 }
 
-QUERN_SHARED constexpr bool has_f16_2_scales(Codes codes) {
-  return codes == Codes::int4 || codes == Codes::int5 || codes == Codes::int8 ||
-         codes == Codes::nonlinear;
+// The scales of the commonest files, which get a loop with no choice in it.
+QUERN_SHARED constexpr bool is_common(Codes codes, Scales scales) {
+  const bool int4 = codes == Codes::int4;
+  switch (scales) {
+    case Scales::f16_2: return int4 || codes == Codes::int5 || codes == Codes::int8;
+    case Scales::bf16_1_offset: return int4 || codes == Codes::int8;
+    case Scales::steps_2_offset: return int4 || codes == Codes::int5;
+    case Scales::steps_4: return codes == Codes::int6;
+    default: return false;
+  }
 }
 
 // Shared memory starts with this. Then come the inputs, the biases, and the stages, each with the
@@ -288,6 +295,20 @@ QUERN_DEVICE void work(const Block& block, int worker, Scales scales, int slab_b
   }
 }
 
+template <Codes C, int Index = 0>
+QUERN_DEVICE void work_with_constant_scales(const Block& block, int worker) {
+  const Format& format = block.params.matrix.format;
+  constexpr auto kScales = static_cast<Scales>(Index);
+  if constexpr (is_common(C, kScales)) {
+    if (format.scales == kScales) return work<C>(block, worker, kScales, slab_bytes_of(C, kScales));
+  }
+  if constexpr (kScales != Scales::steps_4_offset) {
+    work_with_constant_scales<C, Index + 1>(block, worker);
+  } else {
+    work<C>(block, worker, format.scales, slab_bytes_of<C>(format));
+  }
+}
+
 // The sixteenth warp. When it writes, a lane has one pair of the tile in rows r and r + 4.
 class Steward {
  public:
@@ -384,9 +405,9 @@ class Steward {
   }
 
   // A multiprocessor's copies are served in order, so the next kernel's must not get ahead of ours.
-  // It takes about two units to start.
+  // It takes about two units to start, and must be placed before the blocks with least work end.
   QUERN_DEVICE void start_next_kernel_if_due() const {
-    if (unrequested_ <= 2) let_next_kernel_start();
+    if (unrequested_ <= 2 + block_.units / 10) let_next_kernel_start();
   }
 
   // All at once: while memory is busy, a load from it takes longer than a unit.
@@ -459,14 +480,7 @@ __global__ __launch_bounds__(kThreads, C == Codes::f32 ? 1 : 2) void matvec_kern
     InputLoader inputs(block);
     await_previous_kernel(stamp);
     inputs.load();
-    // Q8_0, Q4_0 and their kin get a loop that has no choice of scales in it.
-    const Format& format = params.matrix.format;
-    if (has_f16_2_scales(C) && format.scales == Scales::f16_2) {
-      work<C>(block, warp, Scales::f16_2,
-              slab_code_bytes(C) + kPairs * sizeof(PlainScales<__half, 2, false>));
-    } else {
-      work<C>(block, warp, format.scales, slab_bytes_of<C>(format));
-    }
+    work_with_constant_scales<C>(block, warp);
   } else {
     // Only the first product of a mixture has to wait before it knows its weights.
     Steward steward(block);
@@ -480,10 +494,8 @@ __global__ __launch_bounds__(kThreads, C == Codes::f32 ? 1 : 2) void matvec_kern
 }  // namespace
 
 bool matvec_fits(const Device& device, const MatvecParams& params) {
-  // Past four rows, so many share an expert that sorting them for a GEMM is faster.
-  const int most_rows = params.mode == Mode::dense ? MatvecParams::kMostRows : 4;
   // A lone stage would leave memory idle while it is drained.
-  return params.rows.capacity <= most_rows && lay_out(device, params).stages >= 2;
+  return params.rows.capacity <= MatvecParams::kMostRows && lay_out(device, params).stages >= 2;
 }
 
 void matvec(const Launch& launch, const MatvecParams& params) {

@@ -166,10 +166,7 @@ Format format_of(const Encoding& encoding, bool keep_f32) {
   const Scheme scheme = scheme_of(encoding);
   const Codes codes = codes_of(scheme);
   const Scales scales = scales_of(scheme);
-  int record_bytes = sizeof(ExponentScales);
-  if (codes != Codes::fp4)
-    with_scales(scales, [&]<typename Record>(Record*) { record_bytes = sizeof(Record); });
-  return {codes, scales, slab_code_bytes(codes) + kTileRows / 2 * record_bytes};
+  return {codes, scales, slab_bytes_of(codes, scales)};
 }
 
 void repack(const Launch& launch, const RepackParams& params) {

@@ -100,11 +100,21 @@ void with_codes(Codes codes, Use use) {
   if constexpr (kCodes != Codes::nonlinear) with_codes<Index + 1>(codes, use);
 }
 
+QUERN_SHARED int slab_bytes_of(Codes codes, Scales scales) {
+  int record_bytes = 0;
+  if (scales == Scales::exponent_2) {
+    record_bytes = sizeof(ExponentScales);
+  } else if (scales != Scales::none) {
+    with_scales(scales, [&]<typename Record>(Record*) { record_bytes = sizeof(Record); });
+  }
+  return slab_code_bytes(codes) + kTileRows / 2 * record_bytes;
+}
+
 /// A slab's size, as a constant where the codes decide it.
 template <Codes C>
 QUERN_DEVICE int slab_bytes_of(const Format& format) {
-  if (code_bits(C) >= 16) return slab_code_bytes(C);
-  return C == Codes::fp4 ? slab_code_bytes(C) + 8 * sizeof(ExponentScales) : format.slab_bytes;
+  if (code_bits(C) >= 16) return slab_bytes_of(C, Scales::none);
+  return C == Codes::fp4 ? slab_bytes_of(C, Scales::exponent_2) : format.slab_bytes;
 }
 
 template <Codes C>

@@ -24,8 +24,8 @@ class StageBarriers {
   /// Called by the whole block.
   QUERN_DEVICE void initialize(int consumer_warps) {
     if (threadIdx.x < kMostStages) {
-      asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(full(threadIdx.x)));
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(empty(threadIdx.x)),
+      asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(threadIdx.x)));
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(drained(threadIdx.x)),
                    "r"(consumer_warps));
 #if __CUDA_ARCH__ >= 900
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -35,15 +35,15 @@ class StageBarriers {
   }
 
   /// Waits until what was in a stage one lap ago has been released.
-  QUERN_DEVICE void await_free(const Cursor& at) { wait(empty(at.stage), at.phase ^ 1); }
+  QUERN_DEVICE void await_free(const Cursor& at) { wait(drained(at.stage), at.phase ^ 1); }
   /// Waits until what is in a stage now has been released.
-  QUERN_DEVICE void await_drained(const Cursor& at) { wait(empty(at.stage), at.phase); }
-  QUERN_DEVICE void await_filled(const Cursor& at) { wait(full(at.stage), at.phase); }
+  QUERN_DEVICE void await_drained(const Cursor& at) { wait(drained(at.stage), at.phase); }
+  QUERN_DEVICE void await_filled(const Cursor& at) { wait(filled(at.stage), at.phase); }
 
   /// Called by each consumer warp.
   QUERN_DEVICE void release(int stage) {
     __syncwarp();
-    if (lane_index() == 0) arrive(empty(stage));
+    if (lane_index() == 0) arrive(drained(stage));
   }
 
   /// Has a warp start filling a free stage with bytes that will not be read again soon.
@@ -61,23 +61,24 @@ class StageBarriers {
 #pragma unroll 8
     for (int offset = lane_index() * 16; offset < bytes; offset += kWarp * 16)
       copy_async(shared + offset, global + offset);
-    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(full(stage)) : "memory");
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(filled(stage)) : "memory");
     __syncwarp();
-    if (lane_index() == 0) arrive(full(stage));
+    if (lane_index() == 0) arrive(filled(stage));
 #endif
   }
 
   /// From sm_90 up: announces the bytes that the copy engine will bring to a free stage, and gives
   /// the barrier that it should count them on.
   QUERN_DEVICE uint32_t expect(int stage, int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full(stage)), "r"(bytes)
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(filled(stage)),
+                 "r"(bytes)
                  : "memory");
-    return full(stage);
+    return filled(stage);
   }
 
  private:
-  QUERN_DEVICE uint32_t full(int stage) const { return shared_address(&full_[stage]); }
-  QUERN_DEVICE uint32_t empty(int stage) const { return shared_address(&empty_[stage]); }
+  QUERN_DEVICE uint32_t filled(int stage) const { return shared_address(&filled_[stage]); }
+  QUERN_DEVICE uint32_t drained(int stage) const { return shared_address(&drained_[stage]); }
 
   QUERN_DEVICE static void arrive(uint32_t barrier) {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
@@ -96,8 +97,8 @@ class StageBarriers {
         : "memory");
   }
 
-  uint64_t full_[kMostStages];
-  uint64_t empty_[kMostStages];
+  uint64_t filled_[kMostStages];
+  uint64_t drained_[kMostStages];
 };
 
 }  // namespace quern::cuda
