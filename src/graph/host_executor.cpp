@@ -56,8 +56,9 @@ void HostExecutor::run_op(int plan, int op, const Batch& batch) {
 
 std::vector<KernelTime> HostExecutor::profile(int plan, const Batch& batch) {
   begin(batch);
-  std::vector<KernelTime> times;
   const std::vector<Op>& ops = program_.plans[plan].ops;
+  std::vector<KernelTime> times;
+  times.reserve(ops.size() + 1);
   for (int op = 0; op < std::ssize(ops); ++op) {
     times.push_back({describe(program_.graph, ops[op]),
                      seconds_of([&] { compute_if_needed(plan, op, batch); }),

@@ -124,7 +124,7 @@ void CpuExecutor::run(const op::Attention& op) {
 
 void CpuExecutor::run(const op::Experts& op) {
   mixer_.run(op, {rows(op.output), row(op.input), row(op.scores), row(op.residual), row(op.output),
-                  op.scales ? weights_.floats(*op.scales) : nullptr});
+                  weights_.floats(op.scales)});
 }
 
 void CpuExecutor::run(const op::Narrow& op) {
