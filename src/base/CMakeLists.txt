@@ -3,6 +3,7 @@ quern_library(base
   encoding.cpp
   file_lock.cpp
   mapped_file.cpp
+  npy_writer.cpp
   output_file.cpp
   page_buffer.cpp
   system.cpp

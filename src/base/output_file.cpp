@@ -34,6 +34,11 @@ void OutputFile::write(std::string_view bytes) {
   if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) fail_to_write();
 }
 
+void OutputFile::rewrite_start(std::string_view bytes) {
+  if (std::fseek(file_, 0, SEEK_SET) != 0) fail_to_write();
+  write(bytes);
+}
+
 void OutputFile::commit() {
   if (std::fclose(std::exchange(file_, nullptr)) != 0) fail_to_write();
   if (!draft_.empty() && std::rename(draft_.c_str(), path_.c_str()) != 0) fail_to_write();

@@ -16,6 +16,10 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
 
   void write(std::string_view bytes);
+  /// False for a pipe or a terminal.
+  bool can_rewrite() const { return std::ftell(file_) >= 0; }
+  /// Replaces the first bytes, as the last thing before `commit`.
+  void rewrite_start(std::string_view bytes);
   void commit();
 
  private:

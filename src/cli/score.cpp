@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "base/output_file.h"
+#include "base/npy_writer.h"
 #include "base/terminal.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -15,28 +15,12 @@
 namespace quern::cli {
 namespace {
 
-// Version 1.0: a magic string, a 16-bit length, and a dictionary padded so that the data is
-// aligned.
-std::string npy_header(size_t rows, int columns) {
-  constexpr size_t kHeaderBytes = 128;
-  constexpr std::string_view kMagic("\x93NUMPY\x01\x00", 8);
-  constexpr size_t kDictionaryBytes = kHeaderBytes - kMagic.size() - 2;
-  const std::string dictionary =
-      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, columns);
-  return std::string(kMagic) + static_cast<char>(kDictionaryBytes) + '\0' +
-         fmt::format("{:<{}}\n", dictionary, kDictionaryBytes - 1);
-}
-
 Score score_to_file(Model& model, const std::vector<TokenId>& tokens, const std::string& path) {
   InterruptTrap interrupts;  // so that no draft of the file stays behind
   const Progress bar = progress_bar();
-  OutputFile file(path);
-  file.write(npy_header(tokens.size(), model.vocabulary()));
+  NpyWriter<float> file(path, {model.vocabulary()}, std::ssize(tokens));
   const Score result = score(
-      model, tokens,
-      [&](std::span<const float> rows) {
-        file.write({reinterpret_cast<const char*>(rows.data()), rows.size_bytes()});
-      },
+      model, tokens, [&](std::span<const float> rows) { file.write(rows); },
       [&](std::string_view what, int64_t done, int64_t total) {
         if (interrupts.take()) fail(Fault::cancelled, "interrupted");
         bar(what, done, total);
