@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/text_assets.h"
@@ -13,10 +14,25 @@
 
 namespace quern {
 
+enum class Medium : uint8_t { image, audio, video };
+
+/// The spelling of the one token that stands for a picture, a clip or a video in a prompt.
+std::string_view placeholder_spelling(Medium medium);
+
+/// Where a picture, a clip or a video stands among a message's text.
+struct Attachment {
+  Medium medium;
+  size_t offset = 0;  // in bytes of the message's content
+};
+
 struct Message {
   std::string role;  // "system", "user" or "assistant"
   std::string content;
   std::string reasoning;
+  std::vector<Attachment> attachments;  // in order
+
+  /// Puts an attachment after all that the message holds so far.
+  void attach(Medium medium) { attachments.push_back({medium, content.size()}); }
 };
 
 enum class Reasoning : uint8_t { off, low, medium, high };
@@ -44,7 +60,7 @@ class ReplyParser {
 class ChatFormat {
  public:
   virtual ~ChatFormat() = default;
-  /// The prompt for the assistant's next turn.
+  /// The prompt for the assistant's next turn, with one placeholder for each attachment, in order.
   virtual std::vector<TokenId> render(const Conversation& conversation) const = 0;
   /// A parser for what follows `prompt`, which may already have opened the reasoning.
   virtual std::unique_ptr<ReplyParser> parser(std::span<const TokenId> prompt) const = 0;

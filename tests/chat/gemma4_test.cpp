@@ -3,10 +3,20 @@
 #include <filesystem>
 
 #include "chat/toy_vocabulary.h"
+#include "support/errors.h"
 #include "support/files.h"
 
 namespace quern::testing {
 namespace {
+
+using ::testing::HasSubstr;
+
+const Message kWithMedia{
+    .role = "user",
+    .content = "a<|image|>b",
+    .attachments = {
+        {Medium::image, 0}, {Medium::image, 0}, {Medium::video, 1}, {Medium::audio, 11}}};
+constexpr const char* kPlaceholders = "[<|image|>][<|image|>]a[<|video|>]<|image|>b[<|audio|>]";
 
 class Gemma4Chat : public ::testing::Test {
  protected:
@@ -22,9 +32,10 @@ class Gemma4Chat : public ::testing::Test {
     return tokenizer->encode(text, {.add_special = false, .parse_special = parse_special});
   }
 
-  std::unique_ptr<Tokenizer> tokenizer = byte_tokenizer(
-      {"<eos>", "<bos>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<|\"|>", "<|think|>",
-       "<|channel>", "<channel|>", "<|turn>", "<turn|>", "<image|>"});
+  std::unique_ptr<Tokenizer> tokenizer =
+      byte_tokenizer({"<eos>", "<bos>", "<|tool_call>", "<tool_call|>", "<|tool_response>",
+                      "<|\"|>", "<|think|>", "<|channel>", "<channel|>", "<|turn>", "<turn|>",
+                      "<image|>", "<|image|>", "<|audio|>", "<|video|>"});
 };
 
 TEST_F(Gemma4Chat, KeepsThoughtsAndCallsOutOfTheAnswer) {
@@ -74,6 +85,26 @@ TEST_F(Gemma4Chat, StreamsWithoutDelay) {
   EXPECT_EQ(load()->parser(encode("<|channel>thought\n"))->push('t').reasoning, "t");
 }
 
+TEST_F(Gemma4Chat, WritesOnePlaceholderForEachAttachmentOrRefuses) {
+  const auto prompt = [&](const std::string& parts, const Message& message) {
+    const auto format =
+        load("{% for part in " + parts + " %}" +
+             "{{ part.text if part.text else '<|' + part.type + '|>' }}{% endfor %}");
+    return outline(*tokenizer, format->render({{message}}));
+  };
+  EXPECT_EQ(prompt("messages[0].content", kWithMedia), kPlaceholders);
+  for (const char* parts : {"messages[0].content[1:]", "messages[0].content | reverse"}) {
+    EXPECT_THAT(error_of([&] { prompt(parts, kWithMedia); }), HasSubstr("drops or moves"));
+  }
+  EXPECT_THAT(error_of([&] { prompt("[]", {"user", "a", "", {{Medium::image, 2}}}); }),
+              HasSubstr("within its text"));
+  tokenizer = byte_tokenizer({"<|image|>"});
+  EXPECT_THAT(error_of([&] { prompt("[]", kWithMedia); }), HasSubstr("takes no video"));
+  tokenizer = byte_tokenizer({"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>",
+                              "<|return|>", "<|call|>"});
+  EXPECT_THAT(error_of([&] { prompt("[]", kWithMedia); }), HasSubstr("only text"));
+}
+
 TEST_F(Gemma4Chat, FollowsThePublishedTemplates) {
   const std::filesystem::path configs = "../shared/configs";
   if (!std::filesystem::exists(configs)) GTEST_SKIP() << configs << " is absent";
@@ -93,6 +124,10 @@ TEST_F(Gemma4Chat, FollowsThePublishedTemplates) {
     EXPECT_EQ(prompt(Reasoning::off), "[<bos>]" + turns + closed_thought);
     EXPECT_EQ(prompt(std::nullopt), prompt(Reasoning::off));
     EXPECT_EQ(prompt(Reasoning::low), "[<bos>][<|turn>]system\n[<|think|>]\n[<turn|>]\n" + turns);
+    EXPECT_THAT(outline(*tokenizer, format->render({{kWithMedia}})),
+                HasSubstr(std::string("user\n") + kPlaceholders + "[<turn|>]"));
+    EXPECT_THAT(error_of([&] { format->render({{{"system", "", "", {{Medium::image}}}}}); }),
+                HasSubstr("attachments"));
     EXPECT_EQ(outline(*tokenizer, format->stop_tokens()), "[<eos>][<|tool_response>][<turn|>]");
   }
 }

@@ -25,7 +25,31 @@ class PlainParser final : public ReplyParser {
   Utf8Stream characters_;
 };
 
+void check_message(const Message& message, size_t number) {
+  const std::string& role = message.role;
+  if (role != "system" && role != "user" && role != "assistant") {
+    fail(Fault::bad_input, "message {} has the role {:?}; use system, user or assistant", number,
+         role.substr(0, 40));
+  }
+  const std::vector<Attachment>& attachments = message.attachments;
+  if (!std::ranges::is_sorted(attachments, {}, &Attachment::offset) ||
+      (!attachments.empty() && attachments.back().offset > message.content.size())) {
+    fail(Fault::bad_input, "the attachments of message {} must be in order and within its text",
+         number);
+  }
+}
+
 }  // namespace
+
+std::string_view placeholder_spelling(Medium medium) {
+  if (medium == Medium::image) return "<|image|>";
+  return medium == Medium::audio ? "<|audio|>" : "<|video|>";
+}
+
+std::string_view medium_name(Medium medium) {
+  if (medium == Medium::image) return "image";
+  return medium == Medium::audio ? "audio" : "video";
+}
 
 std::unique_ptr<ChatFormat> load_chat_format(const TextAssets& assets, const Tokenizer& tokenizer) {
   if (auto harmony = harmony_format(assets, tokenizer, local_time)) return harmony;
@@ -42,11 +66,16 @@ void check_conversation(const Conversation& conversation) {
     fail(Fault::bad_input, "the conversation is empty; give at least one message");
   }
   for (size_t i = 0; i < conversation.messages.size(); ++i) {
-    const std::string& role = conversation.messages[i].role;
-    if (role == "system" || role == "user" || role == "assistant") continue;
-    fail(Fault::bad_input, "message {} has the role {:?}; use system, user or assistant", i + 1,
-         role.substr(0, 40));
+    check_message(conversation.messages[i], i + 1);
   }
+}
+
+std::vector<Medium> attached_media(const Conversation& conversation) {
+  std::vector<Medium> media;
+  for (const Message& message : conversation.messages) {
+    for (const Attachment& attachment : message.attachments) media.push_back(attachment.medium);
+  }
+  return media;
 }
 
 std::string_view effort_name(Reasoning reasoning) {

@@ -31,8 +31,14 @@ std::unique_ptr<ReplyParser> channel_parser(const Tokenizer& tokenizer,
                                             std::span<const TokenId> prompt,
                                             std::vector<TokenId> stop_tokens);
 
-/// Refuses a conversation that is empty or has an unknown role.
+/// Refuses a conversation that is empty, or has an unknown role or a misplaced attachment.
 void check_conversation(const Conversation& conversation);
+
+/// The media of all attachments, in order.
+std::vector<Medium> attached_media(const Conversation& conversation);
+
+/// "image", "audio" or "video".
+std::string_view medium_name(Medium medium);
 
 /// "low", "medium" or "high". Formats have no level for `off`, which gives the lowest.
 std::string_view effort_name(Reasoning reasoning);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/error.h"
 #include "text/chat/formats.h"
 #include "text/chat/harmony.h"
 
@@ -89,6 +90,9 @@ class HarmonyFormat final : public ChatFormat {
 
   std::vector<TokenId> render(const Conversation& conversation) const override {
     check_conversation(conversation);
+    if (!attached_media(conversation).empty()) {
+      fail(Fault::bad_input, "this model's chat format holds only text; leave out the attachments");
+    }
     const std::vector<Message>& messages = conversation.messages;
     const Reasoning reasoning = conversation.reasoning.value_or(Reasoning::medium);
     // Reasoning is dropped once a final message has followed it.

@@ -1,4 +1,5 @@
 // A chat format driven by the checkpoint's Jinja template.
+#include <algorithm>
 #include <optional>
 
 #include "base/error.h"
@@ -12,15 +13,44 @@ namespace {
 using jinja::Dict;
 using jinja::Text;
 
+/// A string, or with attachments a list of parts such as {"type": "image"}.
+jinja::Value content_of(const Message& message) {
+  const Text text(message.content, false);
+  if (message.attachments.empty()) return text;
+  jinja::List parts;
+  size_t written = 0;
+  const auto write_up_to = [&](size_t end) {
+    if (end == written) return;
+    push(parts, Dict{{Text("type"), Text("text")}, {Text("text"), text.slice(written, end)}});
+    written = end;
+  };
+  for (const auto& [medium, offset] : message.attachments) {
+    write_up_to(offset);
+    push(parts, Dict{{Text("type"), Text(medium_name(medium))}});
+  }
+  write_up_to(text.size());
+  return parts;
+}
+
 Dict message_fields(const Message& message) {
   // The role is one of three known words, and some templates spell a token with it: <|user|>.
-  Dict fields{{Text("role"), Text(message.role)}, {Text("content"), Text(message.content, false)}};
+  Dict fields{{Text("role"), Text(message.role)}, {Text("content"), content_of(message)}};
   if (message.reasoning.empty()) return fields;
   const jinja::Value reasoning = Text(message.reasoning, false);
   for (const char* name : {"reasoning_content", "reasoning", "thinking"}) {
     fields.emplace_back(Text(name), reasoning);  // templates disagree on the name
   }
   return fields;
+}
+
+void check_placeholders(std::vector<TokenId> prompt, const std::vector<TokenId>& placeholders) {
+  const std::vector<TokenId> kinds = distinct(placeholders);
+  std::erase_if(prompt, [&](TokenId token) { return !std::ranges::binary_search(kinds, token); });
+  if (prompt == placeholders) return;
+  fail(Fault::bad_input,
+       "the chat template drops or moves attachments: it wrote {} placeholders for {}; attach "
+       "them to a user's message, and use a template that takes media",
+       prompt.size(), placeholders.size());
 }
 
 class TemplateFormat final : public ChatFormat {
@@ -41,7 +71,10 @@ class TemplateFormat final : public ChatFormat {
   /// The template alone decides on BOS: the tokenizer adds nothing, so it is never doubled.
   std::vector<TokenId> render(const Conversation& conversation) const override {
     check_conversation(conversation);
-    return tokenizer_.encode(expand(conversation, true).pieces());
+    const std::vector<TokenId> placeholders = placeholders_for(conversation);
+    std::vector<TokenId> prompt = tokenizer_.encode(expand(conversation, true).pieces());
+    check_placeholders(prompt, placeholders);
+    return prompt;
   }
 
   std::unique_ptr<ReplyParser> parser(std::span<const TokenId> prompt) const override {
@@ -52,6 +85,19 @@ class TemplateFormat final : public ChatFormat {
   std::vector<TokenId> stop_tokens() const override { return stop_tokens_; }
 
  private:
+  std::vector<TokenId> placeholders_for(const Conversation& conversation) const {
+    std::vector<TokenId> placeholders;
+    for (const Medium medium : attached_media(conversation)) {
+      const std::optional<TokenId> token = tokenizer_.find(placeholder_spelling(medium));
+      if (!token) {
+        fail(Fault::bad_input, "this model takes no {}: its vocabulary lacks the token {}",
+             medium_name(medium), placeholder_spelling(medium));
+      }
+      placeholders.push_back(*token);
+    }
+    return placeholders;
+  }
+
   Text expand(const Conversation& conversation, bool add_generation_prompt) const {
     jinja::List messages;
     for (const Message& message : conversation.messages) push(messages, message_fields(message));
