@@ -18,9 +18,27 @@ struct TokenizerFile {
   std::filesystem::path path;
 };
 
+/// What BERT's tokenizer takes besides its tokens.
+struct BertSettings {
+  bool lowercase = true;
+  bool strip_accents = true;
+  bool split_ideographs = true;  // each Chinese character is a word
+  std::string unknown = "[UNK]";
+  std::string start = "[CLS]";
+  std::string separator = "[SEP]";
+  std::string padding = "[PAD]";
+  std::string mask = "[MASK]";
+};
+
+/// A vocab.txt, which has a token on each line.
+struct WordPieceFile {
+  std::filesystem::path path;
+  BertSettings settings;
+};
+
 /// The tokenizer.ggml.* keys of a GGUF file, as stored.
 struct GgufVocabulary {
-  std::string model;  // "gpt2" (byte-level BPE), "llama" (SentencePiece) or "gemma4"
+  std::string model;  // "gpt2" (byte-level BPE), "llama" (SentencePiece), "gemma4" or "bert"
   std::string pre;    // names the splitting rule
   std::vector<std::string> tokens;
   std::vector<float> scores;
@@ -43,7 +61,7 @@ struct RankedVocabulary {
 
 /// std::monostate: the checkpoint has no vocabulary, and takes token ids only.
 using VocabularySource =
-    std::variant<std::monostate, TokenizerFile, GgufVocabulary, RankedVocabulary>;
+    std::variant<std::monostate, TokenizerFile, WordPieceFile, GgufVocabulary, RankedVocabulary>;
 
 /// What the publisher advises.
 struct SamplingDefaults {

@@ -75,7 +75,7 @@ class Folder {
 
   VocabularySource vocabulary() const {
     const auto file = find("tokenizer.json");
-    if (!file) return {};
+    if (!file) return word_pieces();
     refuse_stand_in(MappedFile(*file));
     return TokenizerFile{*file};
   }
@@ -119,6 +119,28 @@ class Folder {
   Config json(std::string_view name) const {
     const auto file = find(name);
     return file ? Config::read(*file) : Config();
+  }
+
+  // Other tokenizers write a vocab.txt too, and cut words by rules of their own.
+  VocabularySource word_pieces() const {
+    const auto file = find("vocab.txt");
+    if (!file) return {};
+    const Config tokenizer = json("tokenizer_config.json");
+    const std::string kind = tokenizer.text("tokenizer_class", "BertTokenizer");
+    if (!kind.starts_with("BertTokenizer") || !json("added_tokens.json").keys().empty()) return {};
+    refuse_stand_in(MappedFile(*file));
+    const bool lowercase = tokenizer.flag("do_lower_case", true);
+    BertSettings settings{.lowercase = lowercase,
+                          .strip_accents = tokenizer.flag("strip_accents", lowercase),
+                          .split_ideographs = tokenizer.flag("tokenize_chinese_chars", true)};
+    for (const auto& [key, token] : {std::pair{"unk_token", &settings.unknown},
+                                     {"cls_token", &settings.start},
+                                     {"sep_token", &settings.separator},
+                                     {"pad_token", &settings.padding},
+                                     {"mask_token", &settings.mask}}) {
+      if (std::string named = spelling(tokenizer, key); !named.empty()) *token = std::move(named);
+    }
+    return WordPieceFile{*file, std::move(settings)};
   }
 
   std::string chat_template(const Config& tokenizer) const {

@@ -3,7 +3,10 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 
 quern_library(tokenizer
   tokenizer/added_tokens.cpp
+  tokenizer/bert_characters.cpp
+  tokenizer/bert_vocabulary.cpp
   tokenizer/bpe.cpp
+  tokenizer/frame.cpp
   tokenizer/gguf_vocabulary.cpp
   tokenizer/json_document.cpp
   tokenizer/load.cpp
@@ -16,6 +19,7 @@ quern_library(tokenizer
   tokenizer/tables.cpp
   tokenizer/tokenizer_json.cpp
   tokenizer/utf8.cpp
+  tokenizer/word_piece.cpp
   USES quern_base)
 target_link_libraries(quern_tokenizer PRIVATE
   nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -22,6 +22,13 @@ struct TextPiece {
   bool trusted = false;
 };
 
+/// An encoder's input: one text or two, with the special tokens around them.
+struct FramedTokens {
+  std::vector<TokenId> ids;
+  std::vector<TokenId> types;  // of each id; BERT marks the second text with 1
+  size_t uncut_size = 0;       // more than `ids.size()` when text was cut off
+};
+
 /// Immutable, so threads can share one.
 class Tokenizer {
  public:
@@ -30,6 +37,13 @@ class Tokenizer {
   virtual std::vector<TokenId> encode(std::string_view text, EncodeOptions options) const = 0;
   /// The ids of the joined pieces, with nothing added. Words and merges cross piece boundaries.
   virtual std::vector<TokenId> encode(std::span<const TextPiece> pieces) const = 0;
+
+  /// Adds the special tokens to a text that was encoded without them, and cuts its end so that the
+  /// whole has at most `limit` tokens.
+  virtual FramedTokens frame(std::span<const TokenId> text, size_t limit) const = 0;
+  /// The same for a pair, such as a query and a document. The longer text is cut first.
+  virtual FramedTokens frame(std::span<const TokenId> first, std::span<const TokenId> second,
+                             size_t limit) const = 0;
 
   /// A token's bytes, which may be part of a character. A special token gives its spelling, and an
   /// id without text gives nothing.

@@ -17,6 +17,8 @@ from huggingface_hub import hf_hub_download
 from tokenizer_styles import (
     SPECIAL,
     Style,
+    bert_gguf,
+    bert_lines,
     byte_level_gguf,
     gemma4_gguf,
     hugging_face_encoder,
@@ -25,14 +27,14 @@ from tokenizer_styles import (
     sentencepiece_gguf,
     small_styles,
 )
-from tokenizer_texts import HARD, PROSE, SPACES
+from tokenizer_texts import HARD, HARD_FOR_BERT, PROSE, SPACES
 
 CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 
 
 def random_texts(count, spellings, seed):
     rng = random.Random(seed)
-    hard = "".join(HARD)
+    hard = "".join(HARD + HARD_FOR_BERT)
 
     def excerpt(text):
         start = rng.randrange(len(text))
@@ -89,16 +91,19 @@ def compare(driver, style, cases):
 
 
 def model_styles(folder, model):
-    """For NAME=FAMILY, also the model's vocabulary as GGUF, and GPT-2's as tiktoken's ranks."""
+    """For NAME=FAMILY, also the model's vocabulary as GGUF, and as ranks or lines if it has such."""
     name, _, family = model.partition("=")
     file = Path(hf_hub_download(name, "tokenizer.json"))
-    document = json.loads(file.read_text())
+    document = json.loads(file.read_text()) | {"truncation": None, "padding": None}
     styles = [Style(name, file, hugging_face_encoder(document))]
     if family == "sentencepiece":
         serialized = Path(hf_hub_download(name, "tokenizer.model")).read_bytes()
         styles.append(sentencepiece_gguf(folder / "sentencepiece-model.gguf", serialized))
     elif family == "gemma4":
         styles.append(gemma4_gguf(folder / "model.gguf", document, "<bos>", "<eos>"))
+    elif family == "bert":
+        styles.append(bert_gguf(folder / "model.gguf", document))
+        styles.append(bert_lines(folder / "vocab-txt", document))
     elif family:
         styles.append(byte_level_gguf(folder / "model.gguf", document, family))
     if family == "gpt-2":
@@ -130,7 +135,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         small = [s for s in small_styles(folder) if options.only is None or s.name in options.only]
-        wrong = run(small, [*SPECIAL, "<left>", "<right>", "<both>", "<think>", "word"])
+        wrong = run(small, [*SPECIAL, "<left>", "<right>", "<both>", "<think>", "word", "[SEP]"])
         wrong += sum(run(*model_styles(folder, model)) for model in options.models)
     sys.exit(wrong > 0)
 

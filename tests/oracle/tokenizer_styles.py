@@ -13,8 +13,8 @@ import gguf
 import sentencepiece
 import tiktoken
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
-from tokenizer_texts import HARD, PROSE
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from tokenizer_texts import HARD, HARD_FOR_BERT, PROSE
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 MARK = "\u2581"
 SPECIAL = ["<unk>", "<s>", "</s>", "<|end|>", "<|end|>x"]
@@ -342,6 +342,61 @@ def ranked(file, document) -> Style:
     return Style(file.stem, file, encode)
 
 
+BERT_SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+def word_pieces():
+    """Common characters in both cases, alone and inside a word, and parts of the prose's words."""
+    text = "".join(CORPUS + HARD_FOR_BERT)
+    text += normalizers.BertNormalizer().normalize_str(text)
+    letters = [c for c, count in Counter(text).items() if count > 1 and c.isprintable()]
+    found = re.findall(r"\w+", PROSE + PROSE.lower())
+    starts = [*letters, *found[::2], *(word[:4] for word in found)]
+    endings = [*letters, *(word[-3:] for word in found)]
+    pieces = {*starts, *(f"##{ending}" for ending in endings)} - {" ", "## "}
+    tokens = [*BERT_SPECIAL, *sorted(pieces)]
+    tokenizer = Tokenizer(models.WordPiece({token: i for i, token in enumerate(tokens)}))
+    tokenizer.add_special_tokens(BERT_SPECIAL)
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", [("[CLS]", 2), ("[SEP]", 3)]
+    )
+    return json.loads(tokenizer.to_str())
+
+
+CASED = {"normalizer": {"lowercase": False}}
+BERT_VARIANTS = {
+    "bert": {},
+    "bert-processing": {
+        "model": {"max_input_chars_per_word": 6},
+        "normalizer": {"strip_accents": False},
+        "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]}
+        | dict.fromkeys(["single", "pair", "special_tokens"]),
+    },
+    "bert-uncleaned": {"normalizer": {"clean_text": False, "handle_chinese_chars": False}},
+}
+
+
+def bert_lines(folder, document) -> Style:
+    """A folder as published before tokenizer.json."""
+    folder.mkdir(exist_ok=True)
+    (folder / "vocab.txt").write_text("".join(f"{t}\n" for t in typed_tokens(document)[0]))
+    settings = {"do_lower_case": document["normalizer"]["lowercase"]}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings) + "\n")
+    return Style(folder.name, folder, hugging_face_encoder(document))
+
+
+def bert_gguf(file, document) -> Style:
+    tokens, types = typed_tokens(document)
+    stored = [
+        token if kind == gguf.TokenType.CONTROL else (MARK + token).removeprefix(MARK + "##")
+        for token, kind in zip(tokens, types, strict=True)
+    ]
+    write_gguf(file, tokenizer_model="bert", token_list=stored, token_types=types)
+    return Style(f"gguf-{file.stem}", file, hugging_face_encoder(document))
+
+
 def small_styles(folder: Path) -> Iterator[Style]:
     document = train_byte_level()
     yield from json_styles(folder / "byte-level.json", document, FAMILIES | BYTE_LEVEL_VARIANTS)
@@ -356,3 +411,7 @@ def small_styles(folder: Path) -> Iterator[Style]:
     yield sentencepiece_gguf(folder / "sentencepiece.gguf", with_bytes)
     bare = train_sentencepiece(450, add_dummy_prefix=False, split_by_whitespace=False)
     yield sentencepiece_gguf(folder / "sentencepiece-bare.gguf", bare)
+    bert = word_pieces()
+    yield from json_styles(folder / "word-piece.json", bert, BERT_VARIANTS)
+    yield bert_lines(folder / "bert-cased-lines", patched(bert, CASED))
+    yield bert_gguf(folder / "bert-cased.gguf", patched(bert, CASED))

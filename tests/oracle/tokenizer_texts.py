@@ -44,3 +44,10 @@ HARD = [
     "word a word words _word word\u0301 \u00e9word word-word 1word",
     "the two stones two  stones cafe\u0301! caf\u00e9!",
 ]
+
+# BERT's tags, case, the longest word, and characters that Unicode 8 sorts otherwise.
+HARD_FOR_BERT = [
+    "[CLS]The[SEP] [MASK]s [mask] [UNK ##ing \u0130stanbul \u039c\u038e\u03a3 \u1e9e",
+    "e" * 100 + " " + "\u00e9" * 101 + " " + "\u0435" * 100,
+    "a\u166da a\u2e43a a\u1734a a\u07fda a\u0890a a\u00ada \uf900a\U0002b820a\U0002b920a",
+]

@@ -49,7 +49,7 @@ RankedVocabulary read_ranks(const std::filesystem::path& path) {
 }  // namespace
 
 VocabularySource vocabulary_at(const std::filesystem::path& path) {
-  if (path.extension() == ".gguf") return open_text_assets(path).vocabulary;
+  if (path.extension() == ".gguf" || is_directory(path)) return open_text_assets(path).vocabulary;
   if (path.extension() == ".ranks") return read_ranks(path);
   return TokenizerFile{path};
 }
@@ -69,6 +69,15 @@ std::vector<TokenizerCase> cases_of(std::string_view style) {
     const Json& ids = record["ids"].at(i);
     const Json& plain = record["plain_ids"].at(i);
     cases.push_back({texts[i], ids, plain.is_null() ? ids : plain});
+  }
+  return cases;
+}
+
+std::vector<PairCase> pairs_of(std::string_view style) {
+  std::vector<PairCase> cases;
+  const Json record = record_of(style);
+  for (const Json& pair : record["pairs"]) {
+    cases.push_back({pair["first"], pair["second"], pair["limit"], pair["ids"], pair["types"]});
   }
   return cases;
 }

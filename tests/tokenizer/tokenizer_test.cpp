@@ -55,6 +55,51 @@ TEST(Tokenizer, BytesGiveTheTextBack) {
   }
 }
 
+TEST(Frames, PairsAreJoinedAndCutAsByTheReference) {
+  for (const char* style : {"bert", "bert-processing"}) {
+    const auto tokenizer = load_style(style);
+    ASSERT_THAT(pairs_of(style), Not(IsEmpty()));
+    for (const PairCase& pair : pairs_of(style)) {
+      SCOPED_TRACE(fmt::format("{}: {} / {} in {}", style, pair.first, pair.second, pair.limit));
+      const Ids first = tokenizer->encode(pair.first, kBare);
+      const Ids second = tokenizer->encode(pair.second, kBare);
+      const FramedTokens framed = tokenizer->frame(first, second, pair.limit);
+      EXPECT_EQ(framed.ids, pair.ids);
+      EXPECT_EQ(framed.types, pair.types);
+      EXPECT_EQ(framed.uncut_size, first.size() + second.size() + 3);
+    }
+  }
+}
+
+TEST(Frames, ACutTextKeepsItsSpecialTokens) {
+  const auto tokenizer = load_style("gemma");
+  const Ids text{10, 11, 12};
+  EXPECT_THAT(tokenizer->frame(text, 5).ids, ElementsAre(1, 10, 11, 12, 2));
+  EXPECT_THAT(tokenizer->frame(text, 4).ids, ElementsAre(1, 10, 11, 2));
+  EXPECT_EQ(tokenizer->frame(text, 4).uncut_size, 5);
+  EXPECT_THAT(error_of([&] { tokenizer->frame(text, 1); }), HasSubstr("leaves no room"));
+  EXPECT_THAT(error_of([&] { tokenizer->frame(text, text, 9); }), HasSubstr("join two texts"));
+}
+
+TEST(WordPiece, BytesGiveTheWordsBack) {
+  for (const char* style : {"bert", "bert-cased-lines", "gguf-bert-cased"}) {
+    const auto tokenizer = load_style(style);
+    EXPECT_EQ(decode(*tokenizer, tokenizer->encode("the  millstones, turn", {})),
+              "[CLS] the millstones , turn[SEP]")
+        << style;
+  }
+}
+
+TEST(WordPiece, ADamagedListIsRefused) {
+  const TemporaryFolder folder;
+  const auto error_for = [&](std::string_view content) {
+    return error_of([&] { load_tokenizer(WordPieceFile{folder.write("vocab.txt", content)}); });
+  };
+  EXPECT_THAT(error_for("[UNK]\n[SEP]\n"), HasSubstr(R"(vocab.txt: the special token "[CLS]")"));
+  EXPECT_THAT(error_for("[CLS]\r\n[SEP]"), HasSubstr(R"(the unknown token "[UNK]")"));
+  EXPECT_THAT(error_for("[CLS]\n\xFF"), HasSubstr("not valid UTF-8 at byte 6"));
+}
+
 TEST(Tokenizer, KnowsItsAddedTokens) {
   for (const char* style : {"gpt-2", "llama2", "gguf-qwen2", "gguf-sentencepiece", "gguf-gemma4"}) {
     SCOPED_TRACE(style);
@@ -175,7 +220,8 @@ double seconds_to_encode(const Tokenizer& tokenizer, const std::string& text) {
 TEST(Scaling, LongRunsTakeNearlyLinearTime) {
   constexpr size_t kShort = 1 << 13;
   constexpr int kFactor = 32;
-  for (const char* style : {"smollm", "added-flags", "tiktoken", "gemma", "gguf-sentencepiece"}) {
+  for (const char* style :
+       {"smollm", "added-flags", "tiktoken", "gemma", "gguf-sentencepiece", "bert"}) {
     const auto tokenizer = load_style(style);
     for (const char* unit : {"a", "A", " ", "\n", " \n", "\t", "1", "!", "\xE7\x9F\xB3",
                              "\xCC\x81\xCC\x96", "<|end", "<both> "}) {
@@ -214,8 +260,9 @@ TEST(Scaling, UnboundedBacktrackingIsAnError) {
 
 TEST(BadTokenizerJson, IsRefusedByName) {
   const std::vector<std::pair<std::string, std::string>> patches{
-      {R"({"model": {"type": "WordPiece"}})",
-       R"(model.type is "WordPiece", which is not supported)"},
+      {R"({"model": {"type": "WordLevel"}})",
+       R"(model.type is "WordLevel", which is not supported)"},
+      {R"({"model": {"type": "WordPiece"}})", "model.continuing_subword_prefix is missing"},
       {R"({"model": {"type": "Unigram", "vocab": [["a", -1.5]]}})", R"(model.type is "Unigram")"},
       {R"({"model": null})", "model is missing"},
       {R"({"model": {"vocab": null}})", "model.vocab is missing"},
@@ -240,7 +287,7 @@ TEST(BadTokenizerJson, IsRefusedByName) {
        R"(pre_tokenizer.pretokenizers[0].type is "Whitespace")"},
       {R"({"pre_tokenizer": {"behavior": "Doubled"}})", R"(pre_tokenizer.behavior is "Doubled")"},
       {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": ""}})", "expected one character"},
-      {R"({"post_processor": {"type": "BertProcessing"}})", R"("BertProcessing")"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "is missing; expected a list"},
       {R"({"post_processor": {"single": []}})", "expected one Sequence"},
       {R"({"post_processor": {"special_tokens": {"<s>": {"ids": [99999]}}}})", "token 99999"},
       {R"({"decoder": {"type": "CTC"}})", R"(decoder.type is "CTC")"},
@@ -278,7 +325,7 @@ TEST(BadTokenizerJson, DamageIsRefused) {
 TEST(BadVocabulary, IsRefusedByName) {
   using Gguf = GgufVocabulary;
   const std::vector<std::pair<VocabularySource, std::string>> sources{
-      {Gguf{.model = "bert"}, R"(tokenizer.ggml.model is "bert")"},
+      {Gguf{.model = "t5"}, R"(tokenizer.ggml.model is "t5")"},
       {Gguf{.model = "gpt2", .pre = "falcon"}, R"(tokenizer.ggml.pre is "falcon")"},
       {Gguf{.model = "gpt2"}, "tokens is empty"},
       {Gguf{.model = "gpt2", .tokens = {"a", "\xC3"}}, "token 1 is not valid UTF-8"},

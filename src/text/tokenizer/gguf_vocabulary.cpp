@@ -104,13 +104,14 @@ TokenTable read_tokens(const GgufVocabulary& vocabulary, Pipeline& pipeline) {
 
 void add_ends(const GgufVocabulary& vocabulary, bool adds_bos, Pipeline& pipeline) {
   const auto required = [](std::optional<TokenId> id, std::string_view name) {
-    if (id) return *id;
+    if (id && *id >= 0) return *id;
     fail(Fault::bad_input, "tokenizer.ggml.add_{0}_token is set, but {0}_token_id is missing",
          name);
   };
   if (vocabulary.add_bos.value_or(adds_bos && vocabulary.bos))
-    pipeline.before = {required(vocabulary.bos, "bos")};
-  if (vocabulary.add_eos.value_or(false)) pipeline.after = {required(vocabulary.eos, "eos")};
+    pipeline.single.insert(pipeline.single.begin(), {required(vocabulary.bos, "bos")});
+  if (vocabulary.add_eos.value_or(false))
+    pipeline.single.push_back({required(vocabulary.eos, "eos")});
 }
 
 MergeList read_merges(const GgufVocabulary& vocabulary) {
@@ -203,13 +204,34 @@ Pipeline read_gemma4(const GgufVocabulary& vocabulary) {
   return pipeline;
 }
 
+/// The converter marks the tokens that begin a word, where BERT marks the others. It keeps no
+/// settings, but only a cased vocabulary has capital letters.
+Pipeline read_bert(const GgufVocabulary& vocabulary) {
+  Pipeline stored;
+  const TokenTable marked = read_tokens(vocabulary, stored);
+  StringList tokens;
+  for (TokenId id = 0; id < marked.size(); ++id) {
+    const std::string_view token = marked[id];
+    if (token.size() > kSpaceMark.size() && token.starts_with(kSpaceMark)) {
+      tokens.set(id, token.substr(kSpaceMark.size()));
+    } else {
+      const bool bracketed = token.starts_with('[') && token.ends_with(']');
+      tokens.set(id, fmt::format("{}{}", bracketed || token.empty() ? "" : "##", token));
+    }
+  }
+  const bool cased = marked.find(fmt::format("{}A", kSpaceMark)) != kNoToken;
+  return bert_pipeline(TokenTable(std::move(tokens)),
+                       {.lowercase = !cased, .strip_accents = !cased});
+}
+
 }  // namespace
 
 Pipeline read_pipeline(const GgufVocabulary& vocabulary) {
   if (vocabulary.model == "gpt2") return read_byte_level(vocabulary);
   if (vocabulary.model == "llama") return read_sentencepiece(vocabulary);
   if (vocabulary.model == "gemma4") return read_gemma4(vocabulary);
-  fail(Fault::unsupported, "tokenizer.ggml.model is {}; supported are gpt2, llama and gemma4",
+  if (vocabulary.model == "bert") return read_bert(vocabulary);
+  fail(Fault::unsupported, "tokenizer.ggml.model is {}; supported are gpt2, llama, gemma4 and bert",
        excerpt(vocabulary.model));
 }
 

@@ -20,6 +20,8 @@ std::unique_ptr<Tokenizer> load(const Source& source, std::string_view name) {
 std::unique_ptr<Tokenizer> load_tokenizer(const VocabularySource& source) {
   if (const auto* file = std::get_if<TokenizerFile>(&source))
     return load(*file, file->path.string());
+  if (const auto* file = std::get_if<WordPieceFile>(&source))
+    return load(*file, file->path.string());
   if (const auto* gguf = std::get_if<GgufVocabulary>(&source))
     return load(*gguf, "GGUF vocabulary");
   if (const auto* ranked = std::get_if<RankedVocabulary>(&source))

@@ -31,17 +31,16 @@ class PipelineTokenizer final : public Tokenizer {
     }
     special_.resize(bytes_.size());
     for (const TokenId id : steps_.special_ids()) special_[id] = true;
-    check_in_range(steps_.before);
-    check_in_range(steps_.after);
+    check_in_range(steps_.single);
+    check_in_range(steps_.pair);
   }
 
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options) const override {
     MarkedText marked;
     marked.append(text, options.parse_special);
     std::vector<TokenId> ids;
-    if (options.add_special) ids = steps_.before;
     encode_raw(marked, ids);
-    if (options.add_special) ids.insert(ids.end(), steps_.after.begin(), steps_.after.end());
+    if (options.add_special) return frame(ids, SIZE_MAX).ids;
     return ids;
   }
 
@@ -51,6 +50,18 @@ class PipelineTokenizer final : public Tokenizer {
     std::vector<TokenId> ids;
     encode_raw(marked, ids);
     return ids;
+  }
+
+  FramedTokens frame(std::span<const TokenId> text, size_t limit) const override {
+    return fill(steps_.single, text, {}, limit);
+  }
+
+  FramedTokens frame(std::span<const TokenId> first, std::span<const TokenId> second,
+                     size_t limit) const override {
+    if (steps_.pair.empty()) {
+      fail(Fault::unsupported, "the model's vocabulary does not say how to join two texts");
+    }
+    return fill(steps_.pair, first, second, limit);
   }
 
   std::string_view bytes(TokenId token) const override { return bytes_[token]; }
@@ -66,11 +77,11 @@ class PipelineTokenizer final : public Tokenizer {
  private:
   bool in_range(TokenId id) const { return id >= 0 && id < size(); }
 
-  void check_in_range(std::span<const TokenId> ids) const {
-    for (const TokenId id : ids) {
-      if (in_range(id)) continue;
+  void check_in_range(const Frame& parts) const {
+    for (const FramePart& part : parts) {
+      if (part.is_text() || in_range(part.id)) continue;
       fail(Fault::bad_input, "token {} is to be put around each text, but there are only {} tokens",
-           id, size());
+           part.id, size());
     }
   }
 

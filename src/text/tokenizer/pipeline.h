@@ -6,6 +6,7 @@
 
 #include "text/tokenizer.h"
 #include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/frame.h"
 #include "text/tokenizer/normalizers.h"
 #include "text/tokenizer/pre_tokenizers.h"
 #include "text/tokenizer/spelling.h"
@@ -20,8 +21,8 @@ struct Pipeline {
   std::vector<AddedToken> normalized_tokens;  // looked for afterwards, by their normalized spelling
   std::vector<PreTokenizer> pre_tokenizers;
   std::unique_ptr<WordModel> model;
-  std::vector<TokenId> before;  // what `add_special` puts around a text
-  std::vector<TokenId> after;
+  Frame single{{FramePart::kFirstText}};
+  Frame pair;  // empty when the vocabulary does not say
 
   /// Every added token as it is written. One without a spelling has an id and no text.
   std::vector<AddedToken> added_tokens;
@@ -34,7 +35,11 @@ struct Pipeline {
 std::unique_ptr<Tokenizer> make_tokenizer(Pipeline pipeline);
 
 Pipeline read_pipeline(const TokenizerFile& file);
+Pipeline read_pipeline(const WordPieceFile& file);
 Pipeline read_pipeline(const GgufVocabulary& vocabulary);
 Pipeline read_pipeline(const RankedVocabulary& vocabulary);
+
+Pipeline bert_pipeline(TokenTable tokens, const BertSettings& settings);
+void frame_as_bert(TokenId start, TokenId separator, Pipeline& pipeline);
 
 }  // namespace quern::tokenizer

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "text/tokenizer/bert_characters.h"
 #include "text/tokenizer/spelling.h"
 
 namespace quern::tokenizer {
@@ -71,6 +72,29 @@ PreTokenizer split_as_gpt2() {
   return split(
       Regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)",
             Regex::Syntax::oniguruma));
+}
+
+PreTokenizer split_as_bert() {
+  return [](Word word, const WordSink& emit) {
+    const auto emit_part = [&](size_t begin, size_t end) {
+      if (begin < end) emit({word.text.substr(begin, end - begin), word.first && begin == 0});
+    };
+    size_t begin = 0;
+    for (size_t at = 0; at < word.text.size();) {
+      const auto [code, size] = character_at(word.text, at);
+      const BertClass kind = bert_class(code);
+      // A form feed is both a control character and white space.
+      const bool space =
+          kind == BertClass::space || (kind == BertClass::control && is_white_space(code));
+      if (space || kind == BertClass::punctuation) {
+        emit_part(begin, at);
+        if (!space) emit_part(at, at + size);
+        begin = at + size;
+      }
+      at += size;
+    }
+    emit_part(begin, word.text.size());
+  };
 }
 
 PreTokenizer mark_spaces(std::string mark, Prefix prefix) {

@@ -33,6 +33,8 @@ PreTokenizer split(Regex pattern, Delimiters delimiters = Delimiters::isolated,
 PreTokenizer split_digits(bool individually);
 /// The rule that tokenizer.json's ByteLevel has built in.
 PreTokenizer split_as_gpt2();
+/// At white space, which is dropped, and around each punctuation mark.
+PreTokenizer split_as_bert();
 
 enum class Prefix : uint8_t { never, first, always };
 

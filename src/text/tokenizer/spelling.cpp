@@ -67,6 +67,10 @@ std::string byte_token(uint8_t byte) {
 }
 
 std::string Spelling::bytes_of(std::string_view token) const {
+  if (continuation && !token.empty()) {
+    return token.starts_with(*continuation) ? std::string(token.substr(continuation->size()))
+                                            : fmt::format(" {}", token);
+  }
   if (byte_tokens) {
     if (const auto byte = from_byte_token(token)) return {*byte};
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,8 @@ struct Spelling {
   bool byte_level = false;
   bool byte_tokens = false;
   std::string space_mark;  // empty when a space is a space
+  /// WordPiece marks the tokens that go on with a word, and the others follow a space.
+  std::optional<std::string> continuation;
 
   /// The bytes that a token stands for.
   std::string bytes_of(std::string_view token) const;

@@ -8,6 +8,7 @@
 #include "base/mapped_file.h"
 #include "text/tokenizer/json_document.h"
 #include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/word_piece.h"
 
 namespace quern::tokenizer {
 namespace {
@@ -44,8 +45,8 @@ class Field {
     return *this ? value_->get<bool>() : otherwise;
   }
 
-  TokenId id() const {
-    expect(value_->is_number_unsigned() && *value_ < kMostTokens, "a token id");
+  TokenId id(std::string_view what = "a token id") const {
+    expect(value_->is_number_unsigned() && *value_ < kMostTokens, what);
     return value_->get<TokenId>();
   }
 
@@ -103,10 +104,21 @@ Regex read_pattern(const Field& pattern) {
   return {pattern["Regex"].text(), Regex::Syntax::oniguruma};
 }
 
+void read_bert_normalizer(const Field& step, Pipeline& pipeline) {
+  const bool lowercase = step["lowercase"].flag(true);
+  const BertSettings settings{.lowercase = lowercase,
+                              .strip_accents = step["strip_accents"].flag(lowercase),
+                              .split_ideographs = step["handle_chinese_chars"].flag(true)};
+  std::ranges::move(bert_normalizers(step["clean_text"].flag(true), settings),
+                    std::back_inserter(pipeline.normalizers));
+}
+
 void read_normalizer(const Field& step, Pipeline& pipeline) {
   const std::string type = step["type"].text();
   if (type == "NFC") {
     pipeline.normalizers.push_back(nfc());
+  } else if (type == "BertNormalizer") {
+    read_bert_normalizer(step, pipeline);
   } else if (type == "Prepend") {
     const std::string prefix = step["prepend"].text();
     pipeline.normalizers.push_back(prepend(prefix));
@@ -116,7 +128,7 @@ void read_normalizer(const Field& step, Pipeline& pipeline) {
     pipeline.normalizers.push_back(replace(read_pattern(step["pattern"]), content));
     if (content == kSpaceMark) pipeline.spelling.space_mark = content;
   } else {
-    step["type"].refuse("NFC, Prepend, Replace and Sequence");
+    step["type"].refuse("BertNormalizer, NFC, Prepend, Replace and Sequence");
   }
 }
 
@@ -166,35 +178,60 @@ void read_pre_tokenizer(const Field& step, Pipeline& pipeline) {
   } else if (type == "Split") {
     pipeline.pre_tokenizers.push_back(split(
         read_pattern(step["pattern"]), read_behavior(step["behavior"]), step["invert"].flag()));
+  } else if (type == "BertPreTokenizer") {
+    pipeline.pre_tokenizers.push_back(split_as_bert());
   } else if (type == "Digits") {
     pipeline.pre_tokenizers.push_back(split_digits(step["individual_digits"].flag()));
   } else {
-    step["type"].refuse("ByteLevel, Digits, Metaspace, Split and Sequence");
+    step["type"].refuse("BertPreTokenizer, ByteLevel, Digits, Metaspace, Split and Sequence");
   }
 }
 
-void read_template(const Field& step, Pipeline& pipeline) {
-  std::vector<TokenId> before;
-  int texts = 0;
-  for (const Field& item : step["single"].items()) {
-    if (item["Sequence"]) {
-      ++texts;
+/// `parts` must name each of the first `texts` texts once.
+Frame read_frame(const Field& parts, const Field& special_tokens, int texts) {
+  Frame frame;
+  for (const Field& item : parts.items()) {
+    if (const Field text = item["Sequence"]) {
+      frame.push_back({text["id"].one_of<TokenId>(
+                           {{"A", FramePart::kFirstText}, {"B", FramePart::kSecondText}}),
+                       text["type_id"].id("a token type")});
       continue;
     }
-    const Field token = step["special_tokens"][item["SpecialToken"]["id"].text()];
-    for (const Field& id : token["ids"].items())
-      (texts == 0 ? before : pipeline.after).push_back(id.id());
+    const Field token = item["SpecialToken"];
+    for (const Field& id : special_tokens[token["id"].text()]["ids"].items()) {
+      frame.push_back({id.id(), token["type_id"].id("a token type")});
+    }
   }
-  step["single"].expect(texts == 1, "one Sequence in it");
-  pipeline.before.insert(pipeline.before.begin(), before.begin(), before.end());
+  const auto count = [&](TokenId text) { return std::ranges::count(frame, text, &FramePart::id); };
+  parts.expect(count(FramePart::kFirstText) == 1 && count(FramePart::kSecondText) == texts - 1,
+               texts == 1 ? "one Sequence in it" : "the Sequences A and B in it");
+  return frame;
+}
+
+void read_template(const Field& step, Pipeline& pipeline) {
+  pipeline.single = read_frame(step["single"], step["special_tokens"], 1);
+  if (const Field pair = step["pair"]; pair && !pair.items().empty()) {
+    pipeline.pair = read_frame(pair, step["special_tokens"], 2);
+  }
+}
+
+/// From a pair of a spelling and an id.
+TokenId named_id(const Field& token) {
+  const std::vector<Field> items = token.items();
+  token.expect(items.size() == 2, "a token and its id");
+  return items[1].id();
 }
 
 void read_post_processor(const Field& step, Pipeline& pipeline) {
   const std::string type = step["type"].text();
+  if (type == "ByteLevel") return;  // which moves offsets only
+  step["type"].expect(pipeline.single.size() == 1, "only one step that adds tokens");
   if (type == "TemplateProcessing") {
     read_template(step, pipeline);
-  } else if (type != "ByteLevel") {  // which moves offsets only
-    step["type"].refuse("ByteLevel, TemplateProcessing and Sequence");
+  } else if (type == "BertProcessing") {
+    frame_as_bert(named_id(step["cls"]), named_id(step["sep"]), pipeline);
+  } else {
+    step["type"].refuse("BertProcessing, ByteLevel, TemplateProcessing and Sequence");
   }
 }
 
@@ -202,10 +239,11 @@ void read_post_processor(const Field& step, Pipeline& pipeline) {
 void check_decoder(const Field& step) {
   const std::string type = step["type"].text();
   for (const std::string_view known :
-       {"ByteFallback", "ByteLevel", "Fuse", "Metaspace", "Replace", "Strip"}) {
+       {"ByteFallback", "ByteLevel", "Fuse", "Metaspace", "Replace", "Strip", "WordPiece"}) {
     if (type == known) return;
   }
-  step["type"].refuse("ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip and Sequence");
+  step["type"].refuse(
+      "ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, WordPiece and Sequence");
 }
 
 /// As in Hugging Face's library, the "id" fields are not read: a token has its id in the model's
@@ -255,9 +293,21 @@ void read_bpe(const Field& model, TokenTable vocab, MergeList merges, Pipeline& 
   pipeline.model = make_bpe(std::move(vocab), std::move(merges), std::move(options));
 }
 
-/// Early files name no type, and only BPE has merges.
+void read_word_piece(const Field& model, TokenTable vocab, Pipeline& pipeline) {
+  const WordPieceOptions options{
+      .unknown = model["unk_token"].text(),
+      .continuation = model["continuing_subword_prefix"].text(),
+      .longest_word = static_cast<size_t>(model["max_input_chars_per_word"].id("a length"))};
+  pipeline.spelling.continuation = options.continuation;
+  pipeline.adds_leading_space = true;
+  pipeline.model = make_word_piece(std::move(vocab), options);
+}
+
+/// Early files name no type, but these keys tell it.
 std::string model_type(const Field& model) {
-  return !model["type"] && model["merges"] ? "BPE" : model["type"].text();
+  if (!model["type"] && model["merges"]) return "BPE";
+  if (!model["type"] && model["max_input_chars_per_word"]) return "WordPiece";
+  return model["type"].text();
 }
 
 }  // namespace
@@ -266,7 +316,8 @@ Pipeline read_pipeline(const TokenizerFile& file) {
   JsonDocument document = parse_tokenizer_json(MappedFile(file.path).text());
   const Field root(document.root, "");
   const Field model = root["model"];
-  if (model_type(model) != "BPE") model["type"].refuse("BPE");
+  const std::string type = model_type(model);
+  if (type != "BPE" && type != "WordPiece") model["type"].refuse("BPE and WordPiece");
 
   Pipeline pipeline;
   for (const Field& step : steps_of(root["normalizer"], "normalizers"))
@@ -280,7 +331,11 @@ Pipeline read_pipeline(const TokenizerFile& file) {
   TokenTable vocab(std::move(document.vocab));
   if (const Field added = root["added_tokens"])
     read_added_tokens(added, vocab, document.vocab_entries, pipeline);
-  read_bpe(model, std::move(vocab), std::move(document.merges), pipeline);
+  if (type == "BPE") {
+    read_bpe(model, std::move(vocab), std::move(document.merges), pipeline);
+  } else {
+    read_word_piece(model, std::move(vocab), pipeline);
+  }
   return pipeline;
 }
 

@@ -1,9 +1,11 @@
 // Walking UTF-8. All but `find_invalid_utf8` take text that is known to be valid.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -13,6 +15,10 @@ struct Character {
   char32_t code;
   size_t size;  // in bytes
 };
+
+inline bool begins_character(char byte) {
+  return (byte & 0xC0) != 0x80;
+}
 
 inline Character character_at(std::string_view text, size_t at) {
   const auto lead = static_cast<uint8_t>(text[at]);
@@ -26,7 +32,7 @@ inline Character character_at(std::string_view text, size_t at) {
 /// The character that ends at `end`.
 inline Character character_before(std::string_view text, size_t end) {
   size_t at = end - 1;
-  while ((text[at] & 0xC0) == 0x80) --at;
+  while (!begins_character(text[at])) --at;
   return character_at(text, at);
 }
 
@@ -34,6 +40,17 @@ void append_utf8(std::string& text, char32_t code);
 
 /// The offset of the first byte that is not part of a valid character.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
+
+struct CodeRange {
+  char32_t first;
+  char32_t last;
+};
+
+/// `ranges` must be in order.
+inline bool is_within(std::span<const CodeRange> ranges, char32_t code) {
+  const auto range = std::ranges::lower_bound(ranges, code, {}, &CodeRange::last);
+  return range != ranges.end() && range->first <= code;
+}
 
 /// Unicode's White_Space property.
 bool is_white_space(char32_t code);
