@@ -1,5 +1,6 @@
 quern_library(graph
   arena.cpp
+  batch.cpp
   cost.cpp
   fusion.cpp
   graph.cpp

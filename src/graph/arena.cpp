@@ -8,7 +8,8 @@
 namespace quern {
 namespace {
 
-// The residual stream sums many small terms, and one bit of a score can switch an expert.
+// The residual stream sums many small terms, one bit of a score can switch an expert, and taking
+// away a mean or a bias may leave only the last bits.
 void choose_precisions(const Graph& graph, Precision activations, std::vector<Slot>& slots) {
   for (Slot& slot : slots) slot.precision = activations;
   slots[graph.output].precision = Precision::f32;
@@ -16,10 +17,27 @@ void choose_precisions(const Graph& graph, Precision activations, std::vector<Sl
   const auto inherit = [&](ValueId from, ValueId to) {
     if (slots[from].precision == Precision::f32) widen(to);
   };
+  std::vector<int> uses(slots.size());
+  for (const Op& op : graph.ops) {
+    for (const ValueId input : inputs_of(op)) ++uses[input];
+  }
   for (const Op& op : graph.ops) {
     std::visit(Overloaded{
                    [&](const op::Embed& embed) { widen(embed.output); },
-                   [&](const op::Add& add) { widen(add.output); },
+                   [&](const op::Supply& supply) {
+                     if (supply.element == Element::f32) widen(supply.output);
+                   },
+                   [&](const op::Add& add) {
+                     // The stream is the term that also feeds the branch.
+                     if (uses[add.left] > 1) widen(add.left);
+                     if (uses[add.right] > 1) widen(add.right);
+                     widen(add.output);
+                   },
+                   [&](const op::Affine& affine) {
+                     if (affine.epsilon) return widen(affine.input);
+                     inherit(affine.input, affine.output);
+                   },
+                   [&](const op::Pool& pool) { widen(pool.output); },
                    [&](const op::Experts& experts) { widen(experts.scores); },
                    [&](const op::Narrow& narrow) { inherit(narrow.input, narrow.output); },
                    [&](const op::Scale& scale) {

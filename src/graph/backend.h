@@ -18,9 +18,12 @@ namespace quern {
 enum class Fusion : uint8_t {
   gated_linear,    // gate, up and their activation become one Linear
   joined_linear,   // Linears that read the same value become one
-  head_transform,  // the norm and rotation of Q and K move into Attention
+  gating,          // an activation moves into the Linear that makes its gate
+  head_transform,  // the norm and rotation of Q, K and V move into Attention
   residual,        // an Add moves into the Linear or Experts before it
   input_norm,      // a Norm moves into all the Linears and Experts that read it
+  normed_sum,      // an Add takes in the Norm before it, and the Scale or Norm after it
+  input_sum,       // an Add moves into the first Linear that reads it
 };
 
 struct BackendOptions {

@@ -1,7 +1,9 @@
 // The input of one step: any number of sequences, each advancing by any number of tokens.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <variant>
 #include <vector>
 
 #include "graph/graph.h"
@@ -27,6 +29,18 @@ struct PageTable {
   std::vector<int32_t> pages;
 };
 
+/// Rows for the graph's Supply op, inside one span. They must last until `submit` returns.
+struct Supplied {
+  int first_row = 0;
+  int count = 0;
+  std::variant<const float*, const uint8_t*> rows;  // as the op's element says
+  bool block = false;                               // see Window::blocks
+};
+
+/// Where a token lies, for networks that need more than its position: a patch's column and row.
+constexpr int kAxes = 3;
+using Coordinates = std::array<int32_t, kAxes>;
+
 struct Batch {
   // A negative entry, made by `sampled_by_previous_step`, is a token that the host has not seen
   // yet.
@@ -36,10 +50,19 @@ struct Batch {
   std::vector<int32_t> wanted;         // rising rows of `tokens`; may be empty
   std::vector<Draw> draws;             // one for each wanted row, or none to leave the logits alone
   std::vector<Adjustment> adjustments;
+  std::vector<Supplied> supplied;        // in row order
+  std::vector<Coordinates> coordinates;  // one for each token, if the graph reads them
+  std::vector<int32_t> pool_starts;      // one for each wanted row, if the graph pools
 
   int rows(Rows kind) const {
     return static_cast<int>(kind == Rows::tokens ? tokens.size() : wanted.size());
   }
+  /// The token that a value's row belongs to.
+  int token_of(Rows kind, int row) const { return kind == Rows::tokens ? row : wanted[row]; }
+  /// The index of a token's span.
+  int span_of(int token) const;
+  /// The last position that a token sees.
+  int last_key(const Window& window, int token) const;
 };
 
 /// Stands for the token that the step before drew for its `draw`-th wanted row.

@@ -27,16 +27,22 @@ Cost linear_cost(const Graph& graph, const op::Linear& linear, const Batch& batc
 
 Cost attention_cost(const Graph& graph, const op::Attention& attention, const Batch& batch) {
   const Window& window = attention.window;
+  const Rows kind = graph.values[attention.query].rows;
   int64_t keys = 0;
   int64_t scores = 0;
-  for (const Span& span : batch.spans) {
-    const int end = span.position + span.count;
-    keys += end - std::max(span.position - window.behind, 0);
-    for (int position = span.position; position < end; ++position) {
-      scores += std::min(position + window.ahead + 1, end) - std::max(position - window.behind, 0);
-    }
+  for (int row = 0, counted_span = -1, counted_end = 0; row < batch.rows(kind); ++row) {
+    const int token = batch.token_of(kind, row);
+    const int index = batch.span_of(token);
+    const Span& span = batch.spans[index];
+    const int first = std::max(span.position + token - span.first_row - window.behind, 0);
+    const int end = batch.last_key(window, token) + 1;
+    scores += end - first;
+    keys += end - (index == counted_span ? std::max(first, counted_end) : first);
+    counted_span = index;
+    counted_end = end;
   }
-  return {4 * static_cast<double>(keys * graph.values[attention.key].width),
+  const Cache& cache = graph.caches[attention.cache];
+  return {4 * static_cast<double>(keys * cache.kv_heads * cache.head_size),
           4 * static_cast<double>(scores * graph.values[attention.query].width)};
 }
 

@@ -21,12 +21,21 @@ class Fuser {
   }
 
   std::vector<Op> run() {
-    if (bucket_.decode) for_each<op::Narrow>(&Fuser::skip_narrow);
     for_each<op::Activate>(&Fuser::gate_linear);
     for_each<op::Linear>(&Fuser::join_linears);
+    // Only now, or more Linears would read the same value than in other buckets.
+    if (bucket_.decode) {
+      for_each<op::Narrow>(&Fuser::skip_narrow);
+      for_each<op::Supply>(&Fuser::skip_supply);
+    }
+    for_each<op::Activate>(&Fuser::absorb_gating);
     for_each<op::Attention>(&Fuser::absorb_head_transforms);
     for_each<op::Add>(&Fuser::absorb_residual);
     for_each<op::Norm>(&Fuser::absorb_input_norm);
+    for_each<op::Add>(&Fuser::absorb_branch_norm);
+    for_each<op::Scale>(&Fuser::absorb_scale);
+    for_each<op::Add>(&Fuser::absorb_input_sum);
+    for_each<op::Norm>(&Fuser::absorb_next_norm);
     std::vector<Op> fused;
     for (auto& op : ops_) {
       if (op) fused.push_back(std::move(*op));
@@ -35,12 +44,19 @@ class Fuser {
   }
 
  private:
-  // When every row is wanted there is nothing to narrow.
+  // A decode step wants every row and is supplied with none.
   void skip_narrow(int index, const op::Narrow& narrow) {
-    if (narrow.output == graph_.output) return;
-    for (const int reader : std::vector(readers_[narrow.output])) {
+    skip(index, narrow.input, narrow.output);
+  }
+  void skip_supply(int index, const op::Supply& supply) {
+    if (supply.rest) skip(index, *supply.rest, supply.output);
+  }
+
+  void skip(int index, ValueId input, ValueId output) {
+    if (output == graph_.output) return;
+    for (const int reader : std::vector(readers_[output])) {
       Op op = *ops_[reader];
-      replace_input(op, narrow.output, narrow.input);
+      replace_input(op, output, input);
       place(reader, std::move(op));
     }
     remove(index);
@@ -50,7 +66,7 @@ class Fuser {
     const auto* gate = private_writer<op::Linear>(activate.gate);
     const auto* up = private_writer<op::Linear>(activate.up);
     if (gate == nullptr || up == nullptr || gate->activation || up->activation ||
-        !can_join(*gate, *up))
+        !can_join(*gate, *up) || width(activate.up) != width(activate.gate))
       return;
     const op::Linear fused{.input = gate->input,
                            .projections = {gate->projections[0], up->projections[0]},
@@ -74,6 +90,15 @@ class Fuser {
     if (!siblings.empty()) replace(Fusion::joined_linear, index, fused, siblings);
   }
 
+  void absorb_gating(int index, const op::Activate& activate) {
+    const auto* gate = private_writer<op::Linear>(activate.gate);
+    if (gate == nullptr || !is_plain(*gate)) return;
+    op::Linear fused = *gate;
+    fused.gating = activate;
+    fused.outputs[0] = activate.output;
+    replace(Fusion::gating, index, fused, {writer_[activate.gate]});
+  }
+
   void absorb_head_transforms(int index, const op::Attention& attention) {
     op::Attention fused = attention;
     std::vector<int> absorbed;
@@ -91,14 +116,15 @@ class Fuser {
       }
     };
     absorb(fused.query, fused.query_transform);
-    absorb(fused.key, fused.key_transform);
+    if (fused.key) absorb(*fused.key, fused.key_transform);
+    if (fused.value) absorb(*fused.value, fused.value_transform);
     if (!absorbed.empty()) replace(Fusion::head_transform, index, fused, absorbed);
   }
 
   void absorb_residual(int index, const op::Add& add) {
     for (const auto& [branch, stream] : {std::pair(add.right, add.left), {add.left, add.right}}) {
       const auto* linear = private_writer<op::Linear>(branch);
-      if (linear != nullptr && linear->projections.size() == 1 && !linear->residual) {
+      if (linear != nullptr && is_plain(*linear)) {
         op::Linear fused = *linear;
         fused.residual = stream;
         fused.outputs[0] = add.output;
@@ -116,8 +142,7 @@ class Fuser {
 
   // All readers take the norm or none does: otherwise it would still have to run by itself.
   void absorb_input_norm(int index, const op::Norm& norm) {
-    if (norm.output == graph_.output) return;
-    if (graph_.weights[norm.norm.gain].columns != graph_.values[norm.input].width) return;
+    if (norm.output == graph_.output || !spans_row(norm)) return;
     std::vector<std::pair<int, Op>> rewritten;
     for (const int reader : readers_[norm.output]) {
       Op fused = *ops_[reader];
@@ -136,6 +161,50 @@ class Fuser {
     }
     for (auto& [reader, fused] : rewritten) place(reader, std::move(fused));
     remove(index);
+  }
+
+  void absorb_branch_norm(int index, const op::Add& add) {
+    const auto* norm = private_writer<op::Norm>(add.right);
+    if (norm == nullptr) return;
+    op::Add fused = add;
+    fused.right = norm->input;
+    fused.right_norm = norm->norm;
+    replace(Fusion::normed_sum, index, fused, {writer_[add.right]});
+  }
+
+  void absorb_scale(int index, const op::Scale& scale) {
+    const auto* add = private_writer<op::Add>(scale.input);
+    if (add == nullptr || scale.cap) return;
+    op::Add fused = *add;
+    fused.factor *= scale.factor;
+    fused.output = scale.output;
+    replace(Fusion::normed_sum, index, fused, {writer_[scale.input]});
+  }
+
+  void absorb_input_sum(int index, const op::Add& add) {
+    const std::vector<int>& readers = readers_[add.output];
+    if (readers.empty() || std::ranges::count(readers, readers[0]) > 1) return;
+    const auto* linear = as<op::Linear>(readers[0]);
+    if (linear == nullptr || linear->sum || linear->input != add.output) return;
+    op::Linear fused = *linear;
+    fused.sum = add;
+    replace(Fusion::input_sum, readers[0], fused, {index});
+  }
+
+  void absorb_next_norm(int index, const op::Norm& norm) {
+    const auto* add = as<op::Add>(writer_[norm.input]);
+    if (add == nullptr || add->next || add->output != norm.input || !spans_row(norm)) return;
+    op::Add fused = *add;
+    fused.next = norm;
+    replace(Fusion::normed_sum, writer_[norm.input], fused, {index});
+  }
+
+  static bool is_plain(const op::Linear& linear) {
+    return linear.projections.size() == 1 && !linear.gating && !linear.residual;
+  }
+  int width(ValueId value) const { return graph_.values[value].width; }
+  bool spans_row(const op::Norm& norm) const {
+    return graph_.weights[norm.norm.gain].columns == width(norm.input);
   }
 
   bool can_join(const op::Linear& one, const op::Linear& other) const {

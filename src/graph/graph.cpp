@@ -3,36 +3,62 @@
 #include <fmt/format.h>
 
 namespace quern {
+namespace {
+
+const char* when(bool condition, const char* text) {
+  return condition ? text : "";
+}
+
+std::string describe_sum(const op::Add& add) {
+  return fmt::format("{}add{}{}", when(add.right_norm.has_value(), "norm+"),
+                     when(add.factor != 1, "+scale"), when(add.next.has_value(), "+norm"));
+}
+
+std::string with_fusions(const auto& fused, const std::string& name) {
+  return when(fused.norm.has_value(), "norm+") + name + when(fused.residual.has_value(), "+add");
+}
+
+std::string describe_linear(const Graph& graph, const op::Linear& linear) {
+  int64_t rows = 0;
+  for (const Projection& part : linear.projections) rows += graph.weights[part.weight].rows;
+  const std::string product = fmt::format("linear[{}x{}]{}", rows, graph.values[linear.input].width,
+                                          when(linear.activation || linear.gating, "+glu"));
+  return (linear.sum ? describe_sum(*linear.sum) + "+" : "") + with_fusions(linear, product);
+}
+
+std::string describe_attention(const op::Attention& attention) {
+  const HeadTransform& head = attention.query_transform;
+  const Window& window = attention.window;
+  return fmt::format("{}{}{}attention{}", when(head.norm.has_value(), "norm+"),
+                     when(head.rope.has_value(), "rope+"), when(!attention.key, "shared "),
+                     window.behind == Window::kUnbounded
+                         ? ""
+                         : fmt::format("[{}]", window.behind + 1 + window.ahead));
+}
+
+}  // namespace
 
 std::string describe(const Graph& graph, const Op& op) {
-  const auto with_fusions = [](const auto& fused, const std::string& name) {
-    return (fused.norm ? "norm+" : "") + name + (fused.residual ? "+add" : "");
-  };
+  using Name = std::string;
   return std::visit(
       Overloaded{
-          [](const op::Embed&) -> std::string { return "embed"; },
-          [](const op::Norm&) -> std::string { return "norm"; },
-          [](const op::Rotate&) -> std::string { return "rope"; },
-          [](const op::Activate&) -> std::string { return "glu"; },
-          [](const op::Scale& scale) -> std::string { return scale.cap ? "cap" : "scale"; },
-          [](const op::Add&) -> std::string { return "add"; },
-          [](const op::Narrow&) -> std::string { return "narrow"; },
-          [&](const op::Experts& experts) { return with_fusions(experts, "experts"); },
-          [&](const op::Linear& linear) {
-            int64_t rows = 0;
-            for (const Projection& part : linear.projections)
-              rows += graph.weights[part.weight].rows;
-            return with_fusions(
-                linear, fmt::format("linear[{}x{}]{}", rows, graph.values[linear.input].width,
-                                    linear.activation ? "+glu" : ""));
-          },
-          [](const op::Attention& attention) {
-            const HeadTransform& head = attention.query_transform;
-            const int behind = attention.window.behind;
-            return fmt::format("{}{}attention{}", head.norm ? "norm+" : "",
-                               head.rope ? "rope+" : "",
-                               behind == Window::kUnbounded ? "" : fmt::format("[{}]", behind + 1));
-          },
+          [](const op::Embed&) -> Name { return "embed"; },
+          [](const op::Supply&) -> Name { return "input"; },
+          [](const op::Norm&) -> Name { return "norm"; },
+          [](const op::Affine& affine) -> Name { return affine.epsilon ? "layer norm" : "affine"; },
+          [](const op::Rotate&) -> Name { return "rope"; },
+          [](const op::Activate&) -> Name { return "glu"; },
+          [](const op::Apply&) -> Name { return "activation"; },
+          [](const op::Clamp&) -> Name { return "clamp"; },
+          [](const op::Scale& scale) -> Name { return scale.cap ? "cap" : "scale"; },
+          [](const op::Multiply&) -> Name { return "multiply"; },
+          [](const op::Add& add) { return describe_sum(add); },
+          [&](const op::Linear& linear) { return describe_linear(graph, linear); },
+          [](const op::Convolve&) -> Name { return "convolution"; },
+          [](const op::Attention& attention) { return describe_attention(attention); },
+          [](const op::Experts& experts) { return with_fusions(experts, "experts"); },
+          [](const op::Narrow&) -> Name { return "narrow"; },
+          [](const op::Pool&) -> Name { return "pool"; },
       },
       op);
 }

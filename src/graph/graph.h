@@ -20,7 +20,7 @@ struct Value {
   int width = 0;
 };
 
-/// The keys and values that one attention op keeps between steps.
+/// The keys and values that attention keeps.
 struct Cache {
   int kv_heads = 0;
   int head_size = 0;
@@ -40,6 +40,9 @@ struct Graph {
   std::vector<Cache> caches;
   std::vector<CacheGroup> cache_groups;
   ValueId output = 0;
+  /// Every span is a whole sequence, so nothing outlasts its op: layers take turns in their caches,
+  /// which form one group with no window. Set it before tracing.
+  bool whole_sequences = false;
 };
 
 /// What an op does, with its fusions and without its layer: "norm+linear[5120x2880]".

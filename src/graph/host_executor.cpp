@@ -20,6 +20,13 @@ double seconds_of(const Work& work) {
   return stopwatch.seconds();
 }
 
+// Attention stores its keys even when no query is wanted.
+Rows rows_of_work(const Graph& graph, const Op& op) {
+  const auto* attention = std::get_if<op::Attention>(&op);
+  return attention != nullptr && attention->key ? Rows::tokens
+                                                : graph.values[outputs_of(op)[0]].rows;
+}
+
 }  // namespace
 
 HostExecutor::HostExecutor(const Program& program)
@@ -28,7 +35,7 @@ HostExecutor::HostExecutor(const Program& program)
           std::make_unique_for_overwrite<ArenaBlock[]>(program.arena_bytes() / Slot::kAlignment)) {
   for (const Plan& plan : program.plans) {
     auto& rows = op_rows_.emplace_back();
-    for (const Op& op : plan.ops) rows.push_back(program.graph.values[outputs_of(op)[0]].rows);
+    for (const Op& op : plan.ops) rows.push_back(rows_of_work(program.graph, op));
     tokens_.reserve(plan.bucket.tokens);
     positions_.reserve(plan.bucket.tokens);
     sampled_.reserve(plan.bucket.wanted);

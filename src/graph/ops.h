@@ -2,7 +2,9 @@
 // Fields under "Fused" are filled only by the fusion pass, for backends that accept them.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -23,12 +25,24 @@ struct RmsNorm {
 struct Rope {
   WeightId frequencies = 0;  // [head / 2]
   float magnitude = 1;
+  /// When set, pairs turn by their token's coordinates: on axis 0 before the first of these pairs,
+  /// on axis 1 before the second, and on axis 2 from there on.
+  std::optional<std::array<int, 2>> axis_ends;
+};
+
+/// Clamping to these keeps a NaN.
+struct Bounds {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  bool operator==(const Bounds&) const = default;
 };
 
 /// W x + b. For experts the weight is [experts, out, in] and the bias [experts, out].
 struct Projection {
   WeightId weight = 0;
   std::optional<WeightId> bias;
+  Bounds bounds;  // of the result; experts have none
 };
 
 /// A gated activation. With g = min(gate, limit), it is
@@ -49,9 +63,38 @@ struct Window {
   static constexpr int kUnbounded = 1 << 30;
   int behind = kUnbounded;
   int ahead = 0;
+  bool blocks = false;  // inside one of the batch's blocks, it also sees ahead to the block's end
 };
 
-/// What is done to each head of Q or K before attention, in this order.
+enum class Function : uint8_t { relu, silu, sigmoid, tanh, gelu };  // gelu is the exact form
+
+enum class Pooling : uint8_t {
+  first,
+  last,
+  max,
+  mean,
+  root_mean,      // the sum over the root of the count
+  weighted_mean,  // with weights 1, 2, 3, ... from the start of the sequence
+};
+
+/// The type of the rows that a batch supplies. A byte stands for its value, 0 to 255.
+enum class Element : uint8_t { f32, u8 };
+
+/// A strip is a picture that runs along a sequence: each token's row holds `lines` of its lines,
+/// as [lines, columns, channels]. Past its edges it is zero.
+struct StripKernel {
+  struct Axis {
+    int size = 1;  // in one input row; the output has size / stride
+    int taps = 1;
+    int stride = 1;
+    int before = 0;  // output i starts at input i * stride - before
+  };
+  Axis lines;
+  Axis columns;
+  bool depthwise = false;  // each output channel reads only its own
+};
+
+/// What is done to each head of Q, K or V before attention, in this order.
 struct HeadTransform {
   std::optional<RmsNorm> norm;
   std::optional<Rope> rope;
@@ -59,9 +102,18 @@ struct HeadTransform {
 
 namespace op {
 
-/// The row of `table` for each of the batch's tokens.
+/// The row of `table` for each token's id, or for its coordinate on `axis`.
 struct Embed {
   WeightId table = 0;
+  std::optional<int> axis;
+  bool mapped = false;  // the table is not worth loading: its rows are fetched as they are needed
+  ValueId output = 0;
+};
+
+/// The rows that the batch supplies, and elsewhere those of `rest`.
+struct Supply {
+  std::optional<ValueId> rest;
+  Element element = Element::f32;
   ValueId output = 0;
 };
 
@@ -71,27 +123,39 @@ struct Norm {
   ValueId output = 0;
 };
 
+/// gain * x + bias, over each run of as many columns as the gain has. With an epsilon it is a layer
+/// norm: each run is first brought to a mean of 0 and divided by sqrt(variance + epsilon).
+struct Affine {
+  ValueId input = 0;
+  WeightId gain = 0;
+  std::optional<WeightId> bias;
+  std::optional<float> epsilon;
+  ValueId output = 0;
+};
+
 struct Rotate {
   ValueId input = 0;
   Rope rope;
   ValueId output = 0;
 };
 
-/// One output for each projection of the input. Models write one projection at a time.
-struct Linear {
-  ValueId input = 0;
-  std::vector<Projection> projections;
-  std::vector<ValueId> outputs;
-  // Fused:
-  std::optional<RmsNorm> norm;      // of the whole input row
-  std::optional<Glu> activation;    // the projections are gate and up, and have one output
-  std::optional<ValueId> residual;  // added to the only output
-};
-
 struct Activate {
   ValueId gate = 0;
   ValueId up = 0;
+  int up_column = 0;  // where its columns start in `up`, which may be wider than the gate
   Glu activation;
+  ValueId output = 0;
+};
+
+struct Apply {
+  ValueId input = 0;
+  Function function = Function::relu;
+  ValueId output = 0;
+};
+
+struct Clamp {
+  ValueId input = 0;
+  Bounds bounds;
   ValueId output = 0;
 };
 
@@ -103,26 +167,62 @@ struct Scale {
   ValueId output = 0;
 };
 
-struct Add {
+struct Multiply {
   ValueId left = 0;
   ValueId right = 0;
   ValueId output = 0;
 };
 
+struct Add {
+  ValueId left = 0;
+  ValueId right = 0;
+  ValueId output = 0;
+  // Fused, to give factor * (left + right_norm(right)):
+  std::optional<RmsNorm> right_norm;
+  float factor = 1;
+  std::optional<Norm> next;  // a norm of the output, which is kept too
+};
+
+/// One output for each projection of the input. Models write one projection at a time.
+struct Linear {
+  ValueId input = 0;
+  std::vector<Projection> projections;
+  std::vector<ValueId> outputs;
+  // Fused:
+  std::optional<Add> sum;           // computes the input, which is kept too
+  std::optional<RmsNorm> norm;      // of the whole input row
+  std::optional<Glu> activation;    // the projections are gate and up, and have one output
+  std::optional<Activate> gating;   // takes the only projection as its gate, and gives the output
+  std::optional<ValueId> residual;  // added to the only output
+};
+
+struct Convolve {
+  ValueId input = 0;
+  WeightId weight = 0;  // one row of [line taps, column taps, in, out]; depthwise, without `in`
+  StripKernel kernel;
+  ValueId output = 0;
+};
+
 /// Stores the step's keys and values in a cache, then takes softmax(scale * q.k) v over the window.
-/// Query head h reads cached head h / (heads / kv_heads). Ops with the same keys share a cache.
+/// Query head h reads cached head h / (heads / kv_heads). The queries may be the wanted rows alone.
 struct Attention {
   ValueId query = 0;
-  ValueId key = 0;
-  ValueId value = 0;
+  // Without these, it reads what an earlier op of the step has stored.
+  std::optional<ValueId> key;
+  std::optional<ValueId> value;
   int cache = 0;  // indexes Graph::caches, which gives the head size and the cached heads
   float scale = 1;
   Window window;
   std::optional<WeightId> sinks;  // [heads]: an unscaled score that has no value
+  /// One row of [window.behind + 1, cached heads, head size]: entry d is added to the key d
+  /// positions back. Only for short causal windows over whole sequences, with no sinks.
+  std::optional<WeightId> relative_keys;
+  std::optional<float> cap;  // only with relative keys: a score s becomes cap * tanh(s / cap)
   ValueId output = 0;
   // Fused:
   HeadTransform query_transform;
   HeadTransform key_transform;
+  HeadTransform value_transform;
 };
 
 /// Picks the `active` experts with the highest scores (the lower index on a tie) and sums
@@ -149,10 +249,18 @@ struct Narrow {
   ValueId output = 0;
 };
 
+/// For each wanted row, reduces the rows from its pool's start up to it, in each way side by side.
+struct Pool {
+  ValueId input = 0;
+  std::vector<Pooling> poolings;
+  ValueId output = 0;
+};
+
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Norm, op::Rotate, op::Linear, op::Activate, op::Scale,
-                        op::Add, op::Attention, op::Experts, op::Narrow>;
+using Op = std::variant<op::Embed, op::Supply, op::Norm, op::Affine, op::Rotate, op::Activate,
+                        op::Apply, op::Clamp, op::Scale, op::Multiply, op::Add, op::Linear,
+                        op::Convolve, op::Attention, op::Experts, op::Narrow, op::Pool>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);

@@ -11,7 +11,9 @@ namespace quern {
 
 bool Bucket::holds(const Batch& batch) const {
   const size_t count = batch.tokens.size();
-  if (decode && (batch.spans.size() != count || batch.wanted.size() != count)) return false;
+  const bool decodes =
+      batch.spans.size() == count && batch.wanted.size() == count && batch.supplied.empty();
+  if (decode && !decodes) return false;
   return batch.rows(Rows::tokens) <= tokens && batch.rows(Rows::wanted) <= wanted;
 }
 

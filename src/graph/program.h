@@ -16,7 +16,7 @@ class Backend;
 struct Bucket {
   int tokens = 0;
   int wanted = 0;
-  bool decode = false;  // every span is one token, and every row is wanted
+  bool decode = false;  // every span is one token, every row is wanted, and none is supplied
 
   int rows(Rows kind) const { return kind == Rows::tokens ? tokens : wanted; }
   bool holds(const Batch& batch) const;

@@ -25,6 +25,7 @@ class Gemma4 {
         layers_(config_.count("num_hidden_layers")),
         vocabulary_(config_.count("vocab_size")),
         first_shared_(layers_ - static_cast<int>(config_.number("num_kv_shared_layers", 0))),
+        per_layer_(config_.has("hidden_size_per_layer_input")),
         epsilon_(static_cast<float>(config_.number("rms_norm_eps", 1e-6))) {}
 
   Network trace() {
@@ -32,20 +33,25 @@ class Gemma4 {
                     .layers = layers_,
                     .context = config_.count("max_position_embeddings")};
     const Weight table = model_["embed_tokens"].tensor("weight", {vocabulary_, width_});
-    const Tensor embedded = scale(embed(network.graph, table), square_root(width_));
+    const Tensor embedded = splice(scale(embed(network.graph, table), square_root(width_)));
+    // Once the last keys are stored, no token affects another.
+    const int narrowing = first_shared_ - 1;
     Tensor x = embedded;
+    std::optional<LayerInputs> inputs;
+    if (per_layer_ && narrowing > 0) inputs = layer_inputs(embedded, 0, narrowing);
     for (int index = 0; index < layers_; ++index) {
       const Module layer = model_["layers"][index];
-      // After the last attention, no token affects another.
-      const auto narrowed = [&](Tensor rows) {
-        return index == layers_ - 1 ? wanted_rows(rows) : rows;
-      };
-      x = narrowed(x + norm(self_attn(norm(x, layer["input_layernorm"]), layer["self_attn"], index),
-                            layer["post_attention_layernorm"]));
+      const Tensor attended =
+          self_attn(norm(x, layer["input_layernorm"]), layer["self_attn"], index);
+      if (index == narrowing) {
+        x = wanted_rows(x);
+        if (per_layer_) inputs = layer_inputs(wanted_rows(embedded), index, layers_);
+      }
+      x = x + norm(attended, layer["post_attention_layernorm"]);
       x = x + norm(feed_forward(x, layer, index), layer["post_feedforward_layernorm"]);
-      if (config_.has("hidden_size_per_layer_input")) {
-        const Tensor own = narrowed(layer_embedding(embedded, index));
-        const Tensor gated = glu(linear(x, layer["per_layer_input_gate"], own.width()), own, kGelu);
+      if (inputs) {
+        const Tensor gate = linear(x, layer["per_layer_input_gate"], inputs->size);
+        const Tensor gated = glu(gate, inputs->all, kGelu, (index - inputs->first) * inputs->size);
         x = x + norm(linear(gated, layer["per_layer_projection"], width_),
                      layer["post_per_layer_input_norm"]);
       }
@@ -59,20 +65,28 @@ class Gemma4 {
   }
 
  private:
+  /// The per-layer embeddings of a run of layers, side by side.
+  struct LayerInputs {
+    Tensor all;
+    int first = 0;
+    int size = 0;
+  };
+
   Tensor norm(Tensor x, const Module& layer) const { return head_norm(x, layer, x.width()); }
   Tensor head_norm(Tensor x, const Module& layer, int size) const {
     return rms_norm(x, layer.tensor("weight", {size}), epsilon_);
   }
 
   Tensor self_attn(Tensor x, const Module& block, int index) {
-    const Window window = window_of(config_, index, false);
+    Window window = window_of(config_, index, false);
     const bool global = window.behind == Window::kUnbounded;
+    window.blocks = !global && config_.text("use_bidirectional_attention", "") == "vision";
     const std::string kind = global ? "full_attention" : "sliding_attention";
     const int size = config_.count(global ? "global_head_dim" : "head_dim");
-    const Tensor raw_query =
-        linear(x, block["q_proj"], int64_t{config_.count("num_attention_heads")} * size);
+    Tensor query = linear(x, block["q_proj"], int64_t{config_.count("num_attention_heads")} * size);
+    if (index == first_shared_ - 1) query = wanted_rows(query);
     const Rotary rotary = read_layer_rotary(checkpoint_, config_, kind, size);
-    const Tensor query = rope(head_norm(raw_query, block["q_norm"], size), rotary);
+    query = rope(head_norm(query, block["q_norm"], size), rotary);
 
     if (index < first_shared_) {
       const int64_t kv_width =
@@ -119,18 +133,20 @@ class Gemma4 {
   }
 
   // The checkpoint has every layer's table side by side, and every layer's projection in one stack.
-  Tensor layer_embedding(Tensor embedded, int index) const {
+  LayerInputs layer_inputs(Tensor embedded, int first, int end) const {
     const int size = config_.count("hidden_size_per_layer_input");
     const int64_t all = int64_t{layers_} * size;
-    const int64_t first = int64_t{index} * size;
+    const int64_t from = int64_t{first} * size;
+    const int64_t count = int64_t{end - first} * size;
     const Weight tables = model_["embed_tokens_per_layer"].tensor("weight", {vocabulary_, all});
     const Weight projections = model_["per_layer_model_projection"].tensor("weight", {all, width_});
-    const Tensor of_token =
-        scale(embed(*embedded.graph, slice_columns(tables, first, size)), square_root(size));
-    const Tensor of_input =
-        scale(linear(embedded, {slice_rows(projections, first, size)}), 1 / square_root(width_));
-    return scale(of_token + norm(of_input, model_["per_layer_projection_norm"]),
-                 1 / square_root(2));
+    const Tensor of_token = embed(*embedded.graph, slice_columns(tables, from, count),
+                                  {.rows = embedded.rows(), .mapped = true});
+    // Dividing by sqrt(width) before a norm only changes what its epsilon is worth.
+    const Tensor of_input = rms_norm(linear(embedded, {slice_rows(projections, from, count)}),
+                                     model_["per_layer_projection_norm"].tensor("weight", {size}),
+                                     epsilon_ * static_cast<float>(width_));
+    return {scale(scale(of_token, square_root(size)) + of_input, 1 / square_root(2)), first, size};
   }
 
   const Checkpoint& checkpoint_;
@@ -140,6 +156,7 @@ class Gemma4 {
   int layers_;
   int vocabulary_;
   int first_shared_;  // from this layer on, none has keys of its own
+  bool per_layer_;    // each layer has an embedding of its own
   float epsilon_;
   std::map<std::string, std::pair<Tensor, Tensor>> latest_;  // keys and values, by kind of layer
 };

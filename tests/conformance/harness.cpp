@@ -80,8 +80,10 @@ struct Allowance {
 
   Tolerance operator()(const op::Attention& attention) const {
     // Queries, keys, probabilities, values and the output; scores spread by up to 1.5.
-    return {bf16_roundings(is_embedded(attention.key) && !attention.key_transform.rope ? 4 : 10),
-            graph.caches[attention.cache].head_size};
+    return {
+        bf16_roundings(
+            attention.key && is_embedded(*attention.key) && !attention.key_transform.rope ? 4 : 10),
+        graph.caches[attention.cache].head_size};
   }
 
   // Inputs are of about unit size, however small a sum or a saturated product comes out.

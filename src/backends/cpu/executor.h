@@ -34,6 +34,7 @@ class CpuExecutor final : public HostExecutor {
   void run(const op::Attention& op);
   void run(const op::Experts& op);
   void run(const op::Narrow& op);
+  void run(const auto&) {}  // refused at load
 
   int width(ValueId value) const { return setup_.graph().values[value].width; }
   int rows(ValueId value) const { return batch_->rows(setup_.graph().values[value].rows); }

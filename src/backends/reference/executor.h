@@ -21,20 +21,35 @@ class ReferenceExecutor final : public HostExecutor {
 
   void compute(int plan, int op, const Batch& batch) override;
 
+  // In row_ops.cpp.
   void run(const op::Embed& op);
+  void run(const op::Supply& op);
   void run(const op::Norm& op);
+  void run(const op::Affine& op);
   void run(const op::Rotate& op);
-  void run(const op::Linear& op);
   void run(const op::Activate& op);
+  void run(const op::Apply& op);
+  void run(const op::Clamp& op);
   void run(const op::Scale& op);
+  void run(const op::Multiply& op);
   void run(const op::Add& op);
+  void run(const op::Narrow& op);
+  void run(const op::Pool& op);
+
+  // In products.cpp.
+  void run(const op::Linear& op);
+  void run(const op::Convolve& op);
   void run(const op::Attention& op);
   void run(const op::Experts& op);
-  void run(const op::Narrow& op);
 
+  void store_keys(const op::Attention& op);
+  float* cached(int cache, int token, int position) const;
   void project(const Projection& projection, int matrix, const Vectors& inputs,
                const Vectors& outputs) const;
   Vectors rows(ValueId value);
+  /// All rows, end to end.
+  Vector numbers(ValueId value);
+  int token_of(ValueId value, size_t row) const;
   const Weight& weight(WeightId id) const { return program().graph.weights[id]; }
 
   int threads_;
