@@ -2,6 +2,7 @@ quern_library(devices devices.cpp USES quern_cpu quern_reference)
 
 quern_library(engine
   benchmark.cpp
+  encoder.cpp
   generator.cpp
   memory_plan.cpp
   model.cpp

@@ -1,0 +1,87 @@
+// Runs a network that sees each sequence whole: an embedding model, a reranker or a tower.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+#include "graph/backend.h"
+
+namespace quern {
+
+/// One input. Its rows count from its own start.
+struct Sequence {
+  /// Asks for row `last`, or, of a graph that pools, for the pool of the rows from `first` to it.
+  struct Result {
+    int first = 0;
+    int last = 0;
+  };
+
+  std::vector<int32_t> tokens;           // one for each row; 0 will do where the row is supplied
+  std::vector<Supplied> supplied;        // in row order
+  std::vector<Coordinates> coordinates;  // one for each row, if the graph reads them
+  std::vector<Result> results;           // by rising `last`; none if the graph never narrows
+  std::shared_ptr<const void> owner;     // may keep the supplied rows alive
+
+  int length() const { return static_cast<int>(tokens.size()); }
+};
+
+/// What an encoder is loaded for.
+struct EncoderWorkload {
+  std::string name = "the model";  // for messages: "the vision tower"
+  int longest = 0;                 // rows in a sequence
+  int tokens_per_result = 1;       // a step has room for a result in every so many rows
+  std::optional<int64_t> total;    // no call will bring more rows, so steps need be no larger
+  std::optional<int64_t> memory;   // bytes; otherwise what the device has available
+  bool deterministic = false;      // one sequence in each step
+};
+
+/// Packs sequences into steps without padding, and never splits one. Only `load` reads weights.
+/// Not thread-safe.
+class Encoder {
+ public:
+  /// Takes a `whole_sequences` graph; `backend` must outlive the encoder. Fails, with the numbers,
+  /// when the longest sequence cannot fit.
+  Encoder(Graph graph, const Backend& backend, const EncoderWorkload& workload);
+  Encoder(const Encoder&) = delete;
+  Encoder& operator=(const Encoder&) = delete;
+
+  const Backend& backend() const { return backend_; }
+  const Program& program() const { return program_; }
+  const Footprint& footprint() const { return footprint_; }
+  int longest() const { return longest_; }
+  int step_tokens() const { return program_.plans.back().bucket.tokens; }
+  int width() const { return program_.graph.values[program_.graph.output].width; }
+  /// How many rows of output a sequence gives: its results, or all if the graph never narrows.
+  int output_rows(const Sequence& sequence) const;
+
+  /// Puts the weights on the device, unless they are there already.
+  Executor& load(const Progress& progress = {});
+
+  /// Fills `output` with the sequences' rows in order, as [rows, width]. Loads if need be, and
+  /// after that allocates nothing.
+  void run(std::span<const Sequence> sequences, std::span<float> output);
+
+  /// Makes a step of as many leading sequences as one holds, at least one; its spans say how many.
+  /// The batch lasts until the next call of this or of `run`.
+  const Batch& pack(std::span<const Sequence> sequences);
+
+ private:
+  void plan(int step_tokens, const EncoderWorkload& workload);
+  void reserve_batch();
+  void check(const Sequence& sequence) const;
+  void append(const Sequence& sequence);
+
+  const Backend& backend_;
+  int longest_;
+  Program program_;
+  Footprint footprint_;
+  std::unique_ptr<Executor> executor_;
+  Batch batch_;
+};
+
+}  // namespace quern
