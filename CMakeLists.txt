@@ -25,8 +25,8 @@ find_package(PkgConfig REQUIRED)
 include(cmake/targets.cmake)
 
 # From the bottom layer up.
-foreach(layer base checkpoint checkpoint/hub text graph models backends/reference backends/cpu
-              engine cli)
+foreach(layer base checkpoint checkpoint/hub text media graph models backends/reference
+              backends/cpu engine cli)
   add_subdirectory(src/${layer})
 endforeach()
 if(QUERN_CUDA)

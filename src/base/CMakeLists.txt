@@ -6,6 +6,7 @@ quern_library(base
   npy_writer.cpp
   output_file.cpp
   page_buffer.cpp
+  subprocess.cpp
   system.cpp
   terminal.cpp
   thread_pool.cpp

@@ -12,6 +12,7 @@ namespace quern {
 /// exactly the recording. It holds little more than one piece, however long the recording is.
 class PauseSplitter {
  public:
+  /// `longest` is at least two seconds.
   PauseSplitter(std::unique_ptr<SoundReader> reader, int64_t longest);
 
   /// Empty after the last piece.

@@ -5,8 +5,8 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
-#include "base/error.h"
 #include "media/formats.h"
 
 namespace quern {
@@ -29,12 +29,37 @@ class MediaSource {
 
   /// Fails because the content is damaged or cut short.
   [[noreturn]] void refuse(std::string_view reason) const;
+  /// Fails because it is another kind of media than `wanted`.
+  [[noreturn]] void refuse_as(std::string_view wanted) const;
 
  private:
+  void hold(std::string bytes);
+
   std::string name_;
   std::filesystem::path file_;
   std::shared_ptr<const void> owner_;
   std::span<const uint8_t> bytes_;
+};
+
+constexpr const char* kCutShort = "it is cut short";
+
+/// A position in a source, for libraries that read through callbacks. A mapped file leaves this
+/// process's memory as it is read.
+class SourceCursor {
+ public:
+  /// The source must outlive the cursor.
+  explicit SourceCursor(const MediaSource& source) : source_(source) {}
+
+  /// Gives fewer than `size` bytes only at the end.
+  size_t read(void* bytes, size_t size);
+  int64_t position() const { return position_; }
+  /// Stops at either end.
+  void seek(int64_t position);
+
+ private:
+  const MediaSource& source_;
+  int64_t position_ = 0;
+  size_t resident_ = 0;
 };
 
 }  // namespace quern
