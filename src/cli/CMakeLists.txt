@@ -11,6 +11,7 @@ add_executable(quern
   json.cpp
   line_editor.cpp
   main.cpp
+  measurements.cpp
   parse.cpp
   run.cpp
   score.cpp

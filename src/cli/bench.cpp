@@ -8,6 +8,7 @@
 #include "cli/console.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/measurements.h"
 #include "engine/benchmark.h"
 
 namespace quern::cli {
@@ -59,31 +60,6 @@ Results measure(Model& model, const BenchmarkOptions& options, const Stopwatch& 
   return results;
 }
 
-void print_kernels(const std::vector<KernelTotal>& kernels, double bandwidth) {
-  if (kernels.empty()) return;
-  KernelTotal all{.name = "total"};
-  const auto print_row = [&](const KernelTotal& row) {
-    const double rate = row.cost.bytes / row.seconds;
-    print_line(fmt::format("  {:<36}{:>6}{:>12.1f}{:>10.2f}{:>9.1f}{:>6.0f}%{:>9.3f}", row.name,
-                           row.calls, row.seconds * 1e6, row.cost.bytes / 1e6, rate / 1e9,
-                           100 * rate / bandwidth, row.cost.flops / row.seconds / 1e12));
-  };
-  print_line(fmt::format("  {:<36}{:>6}{:>12}{:>10}{:>9}{:>7}{:>9}", "kernel", "calls", "time, us",
-                         "MB", "GB/s", "share", "TFLOP/s"));
-  for (const KernelTotal& kernel : kernels) {
-    print_row(kernel);
-    all.calls += kernel.calls;
-    all.seconds += kernel.seconds;
-    all.cost = all.cost + kernel.cost;
-  }
-  print_row(all);
-}
-
-std::string format_rate(const Measurement& measured) {
-  return fmt::format("{:.1f} tok/s ({:.1f} to {:.1f})", measured.median(), measured.rates.front(),
-                     measured.rates.back());
-}
-
 void print_text(const Results& results, const Model& model, const BenchmarkOptions& options) {
   print_line(fmt::format("{}, reading {:.1f} GB/s", device_of(model), results.bandwidth / 1e9));
   print_line(
@@ -102,25 +78,6 @@ void print_text(const Results& results, const Model& model, const BenchmarkOptio
                            100 * decode.bytes_per_second() / results.bandwidth));
     print_kernels(decode.measured.kernels, results.bandwidth);
   }
-}
-
-// Adds PHASE_tok_s, null if the phase was skipped, and then PHASE_runs_tok_s and PHASE_kernels.
-void add_phase(JsonObject& json, const std::string& phase, const Measurement* measured,
-               double bandwidth) {
-  json.add(phase + "_tok_s", measured ? std::optional(measured->median()) : std::nullopt);
-  if (measured == nullptr) return;
-  json.add(phase + "_runs_tok_s", measured->rates);
-  std::vector<JsonObject> kernels;
-  for (const KernelTotal& kernel : measured->kernels) {
-    kernels.emplace_back()
-        .add("name", kernel.name)
-        .add("calls", kernel.calls)
-        .add("seconds", kernel.seconds)
-        .add("bytes", kernel.cost.bytes)
-        .add("flops", kernel.cost.flops)
-        .add("bandwidth_share", kernel.cost.bytes / kernel.seconds / bandwidth);
-  }
-  if (!kernels.empty()) json.add(phase + "_kernels", kernels);
 }
 
 void print_json(const Results& results, const DecodeResult* decode, const Model& model,

@@ -4,6 +4,7 @@ quern_library(engine
   benchmark.cpp
   encoder.cpp
   generator.cpp
+  measurement.cpp
   memory_plan.cpp
   model.cpp
   paged_cache.cpp

@@ -1,7 +1,6 @@
 #include "engine/benchmark.h"
 
 #include <algorithm>
-#include <functional>
 #include <span>
 #include <utility>
 
@@ -26,23 +25,6 @@ Model& loaded_for(Model& model, const BenchmarkOptions& options, const Progress&
   }
   model.load(progress);
   return model;
-}
-
-// The mean of some steps that run the same kernels.
-std::vector<KernelTotal> totals_of(std::span<const std::vector<KernelTime>> steps) {
-  const double share = 1 / static_cast<double>(steps.size());
-  std::vector<KernelTotal> totals;
-  for (const auto& step : steps) {
-    for (const KernelTime& kernel : step) {
-      auto total = std::ranges::find(totals, kernel.name, &KernelTotal::name);
-      if (total == totals.end()) total = totals.insert(total, {.name = kernel.name});
-      if (&step == &steps.front()) ++total->calls;
-      total->seconds += share * kernel.seconds;
-      total->cost = total->cost + Cost{share * kernel.cost.bytes, share * kernel.cost.flops};
-    }
-  }
-  std::ranges::sort(totals, std::greater(), &KernelTotal::seconds);
-  return totals;
 }
 
 }  // namespace
@@ -74,7 +56,8 @@ void Benchmark::first_token() {
 }
 
 Measurement Benchmark::prefill() {
-  Measurement result{repeat("timing prefill", [&](int run) { return time_prefill(run); })};
+  const auto time = [&](int run) { return time_prefill(run); };
+  Measurement result{repeat_runs(options_.runs, time, "timing prefill", progress_)};
   if (options_.profile) {
     add_prefill(0);
     const auto steps = profile_requests();
@@ -84,7 +67,8 @@ Measurement Benchmark::prefill() {
 }
 
 Measurement Benchmark::decode(const DecodeLoad& load) {
-  Measurement result{repeat("timing decode", [&](int run) { return time_decode(load, run); })};
+  const auto time = [&](int run) { return time_decode(load, run); };
+  Measurement result{repeat_runs(options_.runs, time, "timing decode", progress_)};
   if (options_.profile) {
     const int count = std::min(kProfiledDecodeSteps, options_.decode_steps);
     add_decodes(load, count + 1, 0);
@@ -151,19 +135,6 @@ double Benchmark::time_decode(const DecodeLoad& load, int run) {
   size_t tokens = 0;
   while (!generator_.idle()) tokens += generator_.step().size();
   return static_cast<double>(tokens) / stopwatch.seconds();
-}
-
-template <typename Time>
-std::vector<double> Benchmark::repeat(std::string_view what, const Time& time) {
-  std::vector<double> rates;
-  for (int run = 0; run <= options_.runs; ++run) {
-    if (progress_) progress_(what, run, options_.runs + 1);
-    const double rate = time(run);
-    if (run > 0) rates.push_back(rate);
-  }
-  if (progress_) progress_(what, options_.runs + 1, options_.runs + 1);
-  std::ranges::sort(rates);
-  return rates;
 }
 
 void Benchmark::finish_requests() {

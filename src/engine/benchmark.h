@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "base/progress.h"
 #include "engine/generator.h"
+#include "engine/measurement.h"
 #include "engine/model.h"
 
 namespace quern {
@@ -29,21 +29,6 @@ struct BenchmarkOptions {
   int64_t longest_sequence() const;
 };
 
-/// All calls of one kernel in a step.
-struct KernelTotal {
-  std::string name;
-  int calls = 0;
-  double seconds = 0;
-  Cost cost;
-};
-
-struct Measurement {
-  std::vector<double> rates;         // tokens a second in each run, summed over streams, rising
-  std::vector<KernelTotal> kernels;  // of one step, the slowest first; empty unless profiled
-
-  double median() const { return (rates[rates.size() / 2] + rates[(rates.size() - 1) / 2]) / 2; }
-};
-
 class Benchmark {
  public:
   /// Fails if `model` has no room for `options`, and otherwise loads it.
@@ -64,8 +49,6 @@ class Benchmark {
   void add_decodes(const DecodeLoad& load, int max_tokens, int run);
   double time_prefill(int run);
   double time_decode(const DecodeLoad& load, int run);
-  template <typename Time>
-  std::vector<double> repeat(std::string_view what, const Time& time);
   void finish_requests();
   std::vector<std::vector<KernelTime>> profile_requests();
 

@@ -91,7 +91,7 @@ def compare(driver, style, cases):
 
 
 def model_styles(folder, model):
-    """For NAME=FAMILY, also the model's vocabulary as GGUF, and as ranks or lines if it has such."""
+    """For NAME=FAMILY, also the model's vocabulary as GGUF, and as ranks or a vocab.txt."""
     name, _, family = model.partition("=")
     file = Path(hf_hub_download(name, "tokenizer.json"))
     document = json.loads(file.read_text()) | {"truncation": None, "padding": None}
