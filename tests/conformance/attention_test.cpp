@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <optional>
 #include <vector>
 
 #include "conformance/device.h"
@@ -18,24 +20,40 @@ struct Heads {
   bool sinks = false;
   bool normed = false;
   bool rotated = false;
+  bool normed_values = false;
+  bool narrowed = false;  // the queries are the wanted rows
 };
 
-void trace(Scenario& scenario, const Heads& heads, const Schedule& schedule) {
-  const auto transformed = [&](int count) {
-    Tensor x = scenario.input(count * heads.size);
-    if (heads.normed) x = scenario.normed(x, heads.size);
-    return heads.rotated ? scenario.rotated(x, heads.size) : x;
-  };
-  const Tensor query = transformed(heads.kv_heads * heads.group);
-  const Tensor key = transformed(heads.kv_heads);
-  const Tensor value = scenario.input(heads.kv_heads * heads.size);
+Tensor transformed(Scenario& scenario, const Heads& heads, Tensor x) {
+  if (heads.normed) x = scenario.normed(x, heads.size);
+  return heads.rotated ? scenario.rotated(x, heads.size) : x;
+}
+
+Tensor queries(Scenario& scenario, const Heads& heads) {
+  const Tensor x = scenario.input(heads.kv_heads * heads.group * heads.size);
+  return transformed(scenario, heads, heads.narrowed ? wanted_rows(x) : x);
+}
+
+// So that attention's result is not the graph's f32 output.
+void consume(Scenario& scenario, Tensor mixed) {
+  linear(mixed, scenario.layer(kBf16, 8, mixed.width()));
+}
+
+void trace(Scenario& scenario, const Heads& heads) {
+  const Tensor query = queries(scenario, heads);
+  const Tensor key = transformed(scenario, heads, scenario.input(heads.kv_heads * heads.size));
+  Tensor value = scenario.input(heads.kv_heads * heads.size);
+  if (heads.normed_values) value = scenario.normed(value, heads.size);
   AttentionOptions options{.head_size = heads.size, .window = heads.window};
   if (heads.sinks) {
     options.sinks = scenario.random.uniform(1, heads.kv_heads * heads.group, -1, 5);
     options.scale = 0.8F / std::sqrt(static_cast<float>(heads.size));
   }
-  const Tensor mixed = attention(query, key, value, options);
-  linear(mixed, scenario.layer({Type::bf16}, 8, mixed.width()));
+  consume(scenario, attention(query, key, value, options));
+}
+
+void trace(Scenario& scenario, const Heads& heads, const Schedule& schedule) {
+  trace(scenario, heads);
   scenario.add_sequences(schedule);
 }
 
@@ -113,6 +131,172 @@ TEST_P(Conformance, AttentionOfManyStreams) {
   for (int stream = 0; stream < 33; ++stream) schedule.starts.push_back(stream * stream % 131);
   trace(scenario, {64, 1, 8, {}, true, false, true}, schedule);
   expect_conforms(scenario);
+}
+
+Heads like_gemma(int size, int kv_heads, int group, Window window = {}) {
+  return {size, kv_heads, group, window, false, true, true, true};
+}
+
+TEST_P(Conformance, AttentionWithANormOnValues) {
+  for (const Heads& heads : {like_gemma(256, 2, 4, {63, 0}), like_gemma(512, 1, 2),
+                             Heads{.size = 80, .normed_values = true}}) {
+    Scenario scenario(kVocabulary);
+    trace(scenario, heads, kRagged);
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, DecodingWithHeadsOf512) {
+  for (const auto& [group, context] : {std::pair{4, 8190}, {8, 2100}, {16, 1100}}) {
+    Scenario scenario(kVocabulary);
+    Heads heads = like_gemma(512, group == 8 ? 2 : 1, group);
+    heads.narrowed = true;
+    trace(scenario, heads,
+          {{context, 0, 63, 64, 300, 5, 17, 130},
+           {{1, 0, 0, 0, 0, 0, 0, 0},
+            {0, 1, 0, 0, 0, 0, 0, 0},
+            {1, 0, 1, 0, 0, 0, 0, 0},
+            {1, 1, 1, 1, 1, 0, 0, 0},
+            std::vector(8, 1)}});
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, AttentionToSharedKeysFromTheWantedRows) {
+  for (Heads heads :
+       {like_gemma(256, 1, 8, {63, 0}), like_gemma(512, 2, 2), like_gemma(64, 2, 3)}) {
+    for (const bool stored_by_wanted_rows : {false, true}) {
+      Scenario scenario(kVocabulary);
+      // Values are the keys before their transform, as in Gemma 4's larger models.
+      const Tensor source = scenario.input(heads.kv_heads * heads.size);
+      const Tensor key = transformed(scenario, heads, source);
+      const Tensor value = scenario.normed(source, heads.size);
+      for (const bool narrowed : {stored_by_wanted_rows, false, true}) {
+        heads.narrowed = narrowed;
+        consume(scenario, attention(queries(scenario, heads), key, value,
+                                    {.head_size = heads.size, .window = heads.window}));
+      }
+      scenario.add_sequences(
+          {{0, 61, 600}, {{20, 3, 0}, {70, 2, 9}, {5, 1, 1}, {1, 1, 1}, {0, 1, 0}}});
+      const auto checked = std::ranges::find_if(scenario.steps, &Step::checked);
+      checked[0].want({});
+      checked[1].want({0, 1, 30, 68, 69, 80});
+      checked[2].want({4});
+      expect_conforms(scenario);
+    }
+  }
+}
+
+TEST_P(Conformance, AttentionSeesAheadInsideBlocks) {
+  for (const int size : {64, 256}) {
+    for (const int behind : {20, 1023}) {
+      Scenario scenario(kVocabulary);
+      const Tensor key = splice(scenario.input(size));
+      const Tensor value = scenario.input(size);
+      for (const bool narrowed : {false, true}) {
+        const Tensor query =
+            queries(scenario, {.size = size, .kv_heads = 1, .group = 2, .narrowed = narrowed});
+        consume(scenario,
+                attention(query, key, value, {.head_size = size, .window = {behind, 0, true}}));
+      }
+      scenario.add_sequences({{0, 100, 7}, {{230, 40, 1}, {1, 1, 1}}});
+      Step& step = *std::ranges::find_if(scenario.steps, &Step::checked);
+      // Two blocks that touch, rows that are no block, and a block at each end of a span.
+      scenario.supply(step, 3, 140, true);
+      scenario.supply(step, 143, 9, true);
+      scenario.supply(step, 160, 30);
+      scenario.supply(step, 220, 10, true);
+      scenario.supply(step, 230, 33, true);
+      step.want({2, 3, 142, 143, 161, 229, 231, 270});
+      expect_conforms(scenario);
+    }
+  }
+}
+
+TEST_P(Conformance, LayersOfWholeSequencesTakeTurnsInACache) {
+  for (const int size : {32, 64, 72, 128, 256, 512}) {
+    Scenario scenario(kVocabulary);
+    scenario.graph.whole_sequences = true;
+    for (const Window window : {Window{kUnbounded, kUnbounded}, {16, 16}, {}, {64, 64}}) {
+      Heads heads{size, size > 128 ? 1 : 2, size == 72 ? 1 : 2, window};
+      heads.normed = heads.rotated = heads.normed_values = window.ahead == 16;
+      trace(scenario, heads);
+    }
+    scenario.add_packed({150, 1, 64, 9, 65});
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, AttentionOfManyPackedSequences) {
+  Scenario scenario(kVocabulary);
+  scenario.graph.whole_sequences = true;
+  trace(scenario, {32, 3, 1, {kUnbounded, kUnbounded}});
+  trace(scenario, {64, 1, 3, {8, 8}});
+  std::vector<int> lengths;
+  for (int text = 0; text < 130; ++text) lengths.push_back(1 + text * text % 23);
+  scenario.add_packed(lengths);
+  expect_conforms(scenario);
+}
+
+TEST_P(Conformance, AttentionOfPatchesTurnedByTheirCoordinates) {
+  for (const int size : {64, 72}) {
+    Scenario scenario(kVocabulary);
+    scenario.graph.whole_sequences = true;
+    const auto normed = [&] { return scenario.normed(scenario.input(2 * size), size); };
+    const auto turned = [&] { return scenario.rotated(normed(), size, {{size / 4, size / 2}}); };
+    const Tensor query = turned();
+    const Tensor key = turned();
+    consume(scenario, attention(query, key, normed(),
+                                {.head_size = size, .window = {kUnbounded, kUnbounded}}));
+    scenario.add_packed({1170, 99});
+    scenario.place_tokens(60);
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, AttentionWithRelativeKeys) {
+  for (const Heads& heads : {Heads{128, 8, 1, {11, 0}}, {72, 2, 3, {40, 0}}, {32, 1, 1, {0, 0}}}) {
+    for (const std::optional<float> cap : {std::optional(1.5F), {}}) {
+      Scenario scenario(kVocabulary);
+      scenario.graph.whole_sequences = true;
+      const int width = heads.kv_heads * heads.size;
+      const Tensor query = queries(scenario, heads);
+      const Tensor key = scenario.input(width);
+      const Weight relative = scenario.random.uniform(1, (heads.window.behind + 1) * width, -1, 1);
+      consume(scenario, attention(query, key, scenario.input(width),
+                                  {heads.size, {}, heads.window, {}, relative, cap}));
+      scenario.add_packed({70, 1, 12, 13});
+      expect_conforms(scenario);
+    }
+  }
+}
+
+// One token's key would take all the weight, and no other has a value.
+TEST_P(Conformance, AKeyOutsideTheWindowHasNoWeightAtAll) {
+  constexpr int kLength = 400;
+  constexpr int kMarked = 2 + 192;  // a row of the second sequence
+  for (const int size : {32, 64, 72, 128, 256, 512}) {
+    for (const int reach : {1, 63, 128, kUnbounded}) {
+      Scenario scenario(2);
+      scenario.graph.whole_sequences = true;
+      const auto input = [&](float others, float marked) {
+        std::vector<float> values(size, others);
+        values.resize(2 * size, marked);
+        return scenario.input(size, values);
+      };
+      attention(input(1, 1), input(0, 64), input(0, 1),
+                {.head_size = size, .window = {reach, reach}});
+      Step& step = scenario.add_packed({2, kLength, 3});
+      std::ranges::fill(step.batch.tokens, 0);
+      step.batch.tokens[kMarked] = 1;
+      const std::vector<float> rows = Loaded(backend(), scenario).run(step);
+      for (int row = 0; row < std::ssize(step.batch.tokens); ++row) {
+        const bool sees = row >= 2 && row < 2 + kLength && std::abs(row - kMarked) <= reach;
+        ASSERT_NEAR(rows[row * size + row % size], sees ? 1 : 0, sees ? 0.01 : 0)
+            << "heads of " << size << ", reach " << reach << ", distance " << row - kMarked;
+      }
+    }
+  }
 }
 
 TEST_P(Conformance, AWindowOffByOneIsNoticed) {

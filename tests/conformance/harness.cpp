@@ -50,6 +50,7 @@ struct Allowance {
   }
 
   Tolerance operator()(const op::Linear& linear) const {
+    if (linear.sum && output == linear.sum->output) return (*this)(*linear.sum);
     const bool exact_input = !linear.norm && is_embedded(linear.input);
     Tolerance tolerance{bf16_roundings(exact_input ? 2 : 4)};
     if (exact_input && is_kept(linear.projections[0].weight)) {
@@ -60,7 +61,7 @@ struct Allowance {
       tolerance.noise = std::hypot(tolerance.noise, kInt8Noise);
     }
     // Gate and up each scale the other's error, and reach several times their typical size.
-    if (linear.activation) tolerance.noise *= 2.5F;
+    if (linear.activation || linear.gating) tolerance.noise *= 2.5F;
     const std::span<const float> input = values[linear.input];
     const size_t width = graph.values[linear.input].width;
     for (size_t first = 0; first < input.size(); first += width) {
@@ -84,6 +85,13 @@ struct Allowance {
         bf16_roundings(
             attention.key && is_embedded(*attention.key) && !attention.key_transform.rope ? 4 : 10),
         graph.caches[attention.cache].head_size};
+  }
+
+  Tolerance operator()(const op::Supply& /*supply*/) const { return {stored(output)}; }
+
+  Tolerance operator()(const op::Pool& pool) const {
+    const bool rounds = plan.slots[pool.input].precision == Precision::bf16;
+    return {.noise = rounds ? kBf16Noise : kF32Noise, .least_size = Floats(plan.bucket.wanted, 1)};
   }
 
   // Inputs are of about unit size, however small a sum or a saturated product comes out.
@@ -114,6 +122,7 @@ struct Allowance {
   const Graph& graph;
   const Plan& plan;
   const Values& values;
+  ValueId output;
 };
 
 std::string compare(const Floats& got, const Floats& expected, size_t width,
@@ -291,8 +300,9 @@ std::string check_ops(const Backend& backend, const BackendOptions& options,
       if (!step.checked) continue;
       const Values second = run_poisoned(loaded, step, index, values);
       const Op& op = plan.ops[index];
-      const Tolerance tolerance = std::visit(Allowance{backend, options, graph, plan, values}, op);
       for (const ValueId output : outputs_of(op)) {
+        const Tolerance tolerance =
+            std::visit(Allowance{backend, options, graph, plan, values, output}, op);
         const int width = graph.values[output].width;
         std::string fault = compare(first[output], values[output], width, tolerance);
         if (fault.empty()) fault = compare_bits(first[output], second[output], width);

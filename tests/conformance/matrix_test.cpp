@@ -8,8 +8,6 @@
 namespace quern::conformance {
 namespace {
 
-constexpr Encoding kBf16{Type::bf16};
-constexpr Encoding kMlx4{Type::affine, 4, 64, Type::bf16};
 constexpr Glu kClamped{.sharpness = 1.702F, .limit = 1, .up_offset = 1};
 
 const std::vector<Size> kFewSizes = {{1, true}, {3, true}, {9}, {65}};

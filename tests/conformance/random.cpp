@@ -58,6 +58,11 @@ Weight Random::matrix(const Encoding& encoding, int rows, int columns, int matri
   return scaled_matrix(encoding, rows, columns, matrices, static_cast<float>(1 / gain));
 }
 
+Weight Random::taps(int terms, int outputs) {
+  const float limit = std::sqrt(3 / static_cast<float>(terms));
+  return scaled_matrix({Type::bf16}, 1, terms * outputs, 1, limit);
+}
+
 Weight Random::scaled_matrix(const Encoding& encoding, int rows, int columns, int matrices,
                              float scale) {
   const RowSize size = row_size(encoding, columns);

@@ -20,6 +20,8 @@ class Random {
   Weight uniform(int rows, int columns, float low, float high);
   /// Valid blocks of any encoding, scaled so that a product is about as large as its input.
   Weight matrix(const Encoding& encoding, int rows, int columns, int matrices = 1);
+  /// A convolution's weight, for `outputs` sums of `terms` terms that are about as large as those.
+  Weight taps(int terms, int outputs);
   /// Values of about unit size that neither bf16 nor int8 blocks need to round.
   std::vector<float> exact_values(int rows, int columns);
 
@@ -32,6 +34,9 @@ class Random {
 
 /// A BF16 matrix of `values`.
 Weight bf16_weight(int rows, const std::vector<float>& values);
+
+constexpr Encoding kBf16{Type::bf16};
+constexpr Encoding kMlx4{Type::affine, 4, 64, Type::bf16};
 
 /// All that files can hold, with MLX's at each width, group and scale type.
 std::vector<Encoding> every_encoding();

@@ -18,6 +18,11 @@ int first_page(int position, int behind) {
 
 }  // namespace
 
+void Step::want(std::vector<int32_t> rows) {
+  bucket.wanted = static_cast<int>(std::bit_ceil(rows.size()));
+  batch.wanted = std::move(rows);
+}
+
 Tensor Scenario::input(int width, std::vector<float> values) {
   values.resize(values.size() + width, std::numeric_limits<float>::quiet_NaN());
   return embed(graph, bf16_weight(vocabulary_ + 1, values));
@@ -38,8 +43,8 @@ Tensor Scenario::normed(Tensor x, int gain_width) {
   return rms_norm(x, random.uniform(1, gain_width, 0.6F, 1.4F), 0.1F);
 }
 
-Tensor Scenario::rotated(Tensor x, int head_size) {
-  Rotary rotary{.magnitude = 1.2F};
+Tensor Scenario::rotated(Tensor x, int head_size, std::optional<std::array<int, 2>> axis_ends) {
+  Rotary rotary{.magnitude = 1.2F, .axis_ends = axis_ends};
   for (int i = 0; i < head_size; i += 2) {
     rotary.frequencies.push_back(std::pow(1e4F, -static_cast<float>(i) / head_size));
   }
@@ -52,7 +57,7 @@ void Scenario::append_span(Batch& batch, int count, int position) {
 }
 
 void Scenario::add_step(Batch batch, bool decode, bool checked) {
-  batch.wanted.resize(batch.tokens.size());
+  batch.wanted.resize(checked ? batch.tokens.size() : 0);
   std::iota(batch.wanted.begin(), batch.wanted.end(), 0);
   const auto rows = std::max(decode ? 1 : 16, static_cast<int>(std::bit_ceil(batch.tokens.size())));
   steps.push_back({std::move(batch), {rows, rows, decode}, checked});
@@ -132,29 +137,45 @@ void Scenario::add_sequences(const Schedule& schedule) {
   }
 }
 
-void trace_small_model(Scenario& scenario, const Encoding& encoding) {
-  constexpr int kWidth = 256;
-  const auto project = [&](Tensor x, int rows) {
-    return linear(x, scenario.layer(encoding, rows, x.width(), true));
-  };
-  const auto attend = [&](Tensor stream, const Window& window) {
-    const Tensor x = scenario.normed(stream, kWidth);
-    const Tensor query = scenario.rotated(scenario.normed(project(x, kWidth), 64), 64);
-    const Tensor key = scenario.rotated(scenario.normed(project(x, 128), 64), 64);
-    const Tensor value = project(x, 128);
-    const AttentionOptions options{64, 0.08F, window, scenario.random.uniform(1, 4, 0, 2)};
-    return stream + project(attention(query, key, value, options), kWidth);
-  };
-  const auto expert = [&] { return scenario.layer(encoding, kWidth, kWidth, true, 4); };
+Step& Scenario::add_packed(const std::vector<int>& lengths) {
+  if (graph.caches.empty()) {
+    Batch batch;
+    for (const int length : lengths) append_span(batch, length, 0);
+    add_step(std::move(batch), false, true);
+  } else {
+    add_sequences({std::vector(lengths.size(), 0), {lengths}});
+  }
+  return steps.back();
+}
 
-  Tensor stream = attend(scenario.input(kWidth), {15, 0});
-  Tensor x = scenario.normed(stream, kWidth);
-  const Tensor gate = project(x, 512);
-  stream = attend(stream + project(glu(gate, project(x, 512)), kWidth), {});
-  const Tensor scores = scenario.input(4);
-  x = scenario.normed(stream, kWidth);
-  stream = stream + experts(x, scores, {expert(), expert(), expert(), 2});
-  project(scenario.normed(wanted_rows(stream), kWidth), scenario.nan_token());
+void Scenario::drop_unchecked_steps() {
+  std::erase_if(steps, [](const Step& step) { return !step.checked; });
+}
+
+void Scenario::place_tokens(int limit) {
+  for (Step& step : steps) {
+    step.batch.coordinates.resize(step.batch.tokens.size());
+    for (Coordinates& place : step.batch.coordinates) {
+      for (int32_t& coordinate : place) coordinate = random.below(limit);
+    }
+  }
+}
+
+void Scenario::supply(Step& step, int first_row, int count, bool block) {
+  const auto is_supply = [](const Op& op) { return std::holds_alternative<op::Supply>(op); };
+  const auto& op = std::get<op::Supply>(*std::ranges::find_if(graph.ops, is_supply));
+  const int width = graph.values[op.output].width;
+  Supplied supplied{.first_row = first_row, .count = count, .block = block};
+  if (op.element == Element::f32) {
+    std::vector<float>& rows = floats_.emplace_back(count * width);
+    for (float& value : rows) value = random.between(-2, 2);
+    supplied.rows = rows.data();
+  } else {
+    std::vector<uint8_t>& rows = bytes_.emplace_back(count * width);
+    for (uint8_t& value : rows) value = static_cast<uint8_t>(random.bits());
+    supplied.rows = rows.data();
+  }
+  step.batch.supplied.push_back(supplied);
 }
 
 }  // namespace quern::conformance

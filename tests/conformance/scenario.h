@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <vector>
 
 #include "conformance/random.h"
@@ -12,6 +14,9 @@ struct Step {
   Batch batch;
   Bucket bucket;
   bool checked = true;  // false for a step that only fills a cache
+
+  /// Wants only these rows, in a bucket with room for few more.
+  void want(std::vector<int32_t> rows);
 };
 
 /// One sequence of `tokens` tokens, or as many sequences of one token each.
@@ -41,13 +46,21 @@ class Scenario {
   Dense layer(const Encoding& encoding, int rows, int columns, bool biased = false,
               int matrices = 1);
   Tensor normed(Tensor x, int gain_width);
-  Tensor rotated(Tensor x, int head_size);
+  Tensor rotated(Tensor x, int head_size, std::optional<std::array<int, 2>> axis_ends = {});
   int nan_token() const { return vocabulary_; }
 
   /// Steps of random tokens for a graph without attention. Every row is wanted.
   void add_steps(const std::vector<Size>& sizes);
   /// Steps on shuffled pages, in which every slot that no sequence has written holds NaN.
   void add_sequences(const Schedule& schedule);
+  /// One step of whole sequences, with or without attention.
+  Step& add_packed(const std::vector<int>& lengths);
+  /// Drops the steps that fill the caches, for sequences that have no history.
+  void drop_unchecked_steps();
+  /// Gives the tokens of all steps so far random coordinates below `limit`.
+  void place_tokens(int limit);
+  /// Supplies random rows for a run of a step's tokens.
+  void supply(Step& step, int first_row, int count, bool block = false);
 
   Graph graph;
   std::vector<Step> steps;
@@ -61,10 +74,9 @@ class Scenario {
   void fill_pages(const Schedule& schedule, const PageMap& pages, int pool);
 
   int vocabulary_;
+  // The rows that steps supply.
+  std::vector<std::vector<float>> floats_;
+  std::vector<std::vector<uint8_t>> bytes_;
 };
-
-/// Two blocks: a windowed one with a dense layer, then an unbounded one with experts. Routing comes
-/// from a table, since a rounding could tip a router's choice.
-void trace_small_model(Scenario& scenario, const Encoding& encoding);
 
 }  // namespace quern::conformance

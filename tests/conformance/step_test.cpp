@@ -1,11 +1,16 @@
-// The small ops, whole steps, and sampling.
+// Whole steps, and sampling.
 #include <gmock/gmock.h>
 
 #include <limits>
+#include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "base/mapped_file.h"
 #include "conformance/device.h"
+#include "conformance/networks.h"
+#include "support/files.h"
 
 namespace quern::conformance {
 namespace {
@@ -13,76 +18,38 @@ namespace {
 using ::testing::ElementsAreArray;
 using Tokens = std::vector<int32_t>;
 
-const std::vector<Size> kSizes = {{1, true}, {3, true}, {2}, {65}};
-
-TEST_P(Conformance, NormOfRowsAndOfHeads) {
-  for (const auto& [width, gain] :
-       {std::pair{72, 72}, {2880, 2880}, {240, 80}, {1024, 512}, {96, 32}}) {
-    Scenario scenario;
-    scenario.normed(scenario.normed(scenario.input(width), gain), gain);
-    scenario.add_steps(kSizes);
-    expect_conforms(scenario);
-  }
-}
-
-TEST_P(Conformance, RotateAtLargePositions) {
-  for (const int head : {32, 64, 80, 512}) {
-    Scenario scenario;
-    scenario.rotated(scenario.rotated(scenario.input(3 * head), head), head);
-    scenario.add_steps(kSizes);
-    expect_conforms(scenario);
-  }
-}
-
-TEST_P(Conformance, ActivateAndAdd) {
-  for (const int width : {1, 72, 100, 2880}) {
-    Scenario scenario;
-    const Tensor x = scenario.input(width);
-    const Tensor y = scenario.input(width);
-    // So sharp that the sigmoid's exponential overflows.
-    const Tensor saturated = glu(y, x, {.sharpness = 90});
-    glu(glu(x, y) + saturated, x, {.sharpness = 1.702F, .limit = 1, .up_offset = 1});
-    scenario.add_steps(kSizes);
-    expect_conforms(scenario);
-  }
-}
-
-TEST_P(Conformance, GeluScaleAndCap) {
-  for (const int width : {1, 100, 2880}) {
-    Scenario scenario;
-    const Tensor x = scenario.input(width);
-    soft_cap(scale(glu(scale(x, 2), scenario.input(width), kGelu), -0.7F), 0.8F);
-    // Far enough out for the exponential to overflow.
-    soft_cap(scale(x, 4096), 2);
-    scenario.add_steps(kSizes);
-    expect_conforms(scenario);
-  }
-}
-
-TEST_P(Conformance, NarrowToTheWantedRows) {
-  for (const Tokens& wanted : {Tokens{64}, {0, 1, 33}, {2, 3, 5, 7, 11, 13, 17, 19}, {}}) {
-    Scenario scenario;
-    const Tensor x = wanted_rows(scenario.input(96));
-    linear(scenario.normed(x, 96), scenario.layer({Type::q8_0}, 100, 96));
-    scenario.add_steps({{65}, {3, true}});
-    scenario.steps[0].batch.wanted = wanted;
-    scenario.steps[0].bucket.wanted = wanted.size() == 1 ? 1 : 8;
-    expect_conforms(scenario);
-  }
-}
-
 TEST_P(Conformance, WholeStepsOfASmallModel) {
   // About twenty roundings to bf16 lie on a path through the model, and seven to int8.
   for (const auto& [type, noise] : {std::pair{Type::bf16, 0.008F}, {Type::q4_k, 0.016F}}) {
     Scenario scenario;
     trace_small_model(scenario, {type});
     scenario.add_sequences({{0, 0, 0}, {{70, 9, 0}, {1, 1, 20}, {1, 1, 1}, {1, 0, 0}}});
-    std::erase_if(scenario.steps, [](const Step& step) { return !step.checked; });  // no history
-    scenario.steps[0].batch.wanted = {69, 78};
-    scenario.steps[0].bucket.wanted = 4;
+    scenario.drop_unchecked_steps();
+    scenario.steps[0].want({5, 69, 78});
     EXPECT_EQ(check_steps(backend(), scenario, noise), "") << to_string({type});
     expect_conforms(scenario);
   }
+}
+
+TEST_P(Conformance, WholeStepsOfASmallGemma) {
+  // Each of three layers has about sixteen roundings to bf16 on a path, and six to int8.
+  for (const auto& [type, noise] : {std::pair{Type::bf16, 0.012F}, {Type::q4_0, 0.026F}}) {
+    Scenario scenario;
+    trace_small_gemma(scenario, {type});
+    scenario.add_sequences({{0, 0, 0}, {{9, 0, 0}, {70, 9, 0}, {1, 1, 20}, {1, 1, 1}, {1, 0, 0}}});
+    scenario.drop_unchecked_steps();
+    scenario.steps[0].want({});
+    scenario.steps[1].want({5, 69, 78});
+    scenario.supply(scenario.steps[1], 3, 40, true);
+    EXPECT_EQ(check_steps(backend(), scenario, noise), "") << to_string({type});
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, WholeStepsOfASmallTower) {
+  Scenario scenario;
+  set_up_small_tower(scenario);
+  EXPECT_EQ(check_steps(backend(), scenario, 0.009F), "");  // about 28 roundings to bf16
 }
 
 Tokens collect(Executor& executor) {
@@ -90,17 +57,15 @@ Tokens collect(Executor& executor) {
   return {tokens.begin(), tokens.end()};
 }
 
-TEST_P(Conformance, ChainedStepsTakeTheTokensOfTheStepBefore) {
-  Scenario scenario;
-  trace_small_model(scenario, {Type::q8_0});
-  scenario.add_sequences({{0, 0, 0}, {{5, 9, 2}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}}});
-  std::erase_if(scenario.steps, [](const Step& step) { return !step.checked; });
-  scenario.steps[0].batch.wanted = {4, 13, 15};
+// Expects the same draws from steps of three sequences, whether each is told the tokens that the
+// step before drew or takes them from it while it is in flight.
+void expect_chains(const Backend& backend, Scenario& scenario, float temperature) {
   for (Step& step : scenario.steps) {
-    for (int row = 0; row < 3; ++row) step.batch.draws.push_back({scenario.random.bits(), 1});
+    for (int row = 0; row < 3; ++row)
+      step.batch.draws.push_back({scenario.random.bits(), temperature});
   }
   // Each sequence goes on with the token of the next, so that rows cannot be taken for draws.
-  Loaded told(backend(), scenario);
+  Loaded told(backend, scenario);
   std::vector<Tokens> expected;
   for (Step step : scenario.steps) {
     if (!expected.empty())
@@ -108,7 +73,7 @@ TEST_P(Conformance, ChainedStepsTakeTheTokensOfTheStepBefore) {
     told.executor->submit(told.plan_of(step), step.batch);
     expected.push_back(collect(*told.executor));
   }
-  Loaded chained(backend(), scenario);
+  Loaded chained(backend, scenario);
   std::vector<Tokens> drawn;
   size_t submitted = 0;
   for (Step step : scenario.steps) {
@@ -124,6 +89,49 @@ TEST_P(Conformance, ChainedStepsTakeTheTokensOfTheStepBefore) {
   }
   while (drawn.size() < submitted) drawn.push_back(collect(*chained.executor));
   EXPECT_THAT(drawn, ElementsAreArray(expected));
+}
+
+TEST_P(Conformance, ChainedStepsTakeTheTokensOfTheStepBefore) {
+  for (const auto trace : {trace_small_model, trace_small_gemma}) {
+    Scenario scenario;
+    trace(scenario, {Type::q8_0});
+    scenario.add_sequences({{0, 0, 0}, {{5, 9, 2}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}}});
+    scenario.drop_unchecked_steps();
+    scenario.steps[0].want({4, 13, 15});
+    expect_chains(backend(), scenario, 1);
+  }
+}
+
+// A dense weight as a checkpoint holds it: in a read-only mapping, and not at the start of a page.
+Weight in_a_file(const Weight& weight, const testing::TemporaryFolder& folder) {
+  constexpr size_t kHeader = 72;
+  const uint8_t* start = weight.codes.data;
+  const std::string content = std::string(kHeader, ' ').append(start, start + weight.bytes());
+  const auto file = std::make_shared<MappedFile>(folder.write("table", content));
+  Weight mapped = weight;
+  for (Plane* plane : {&mapped.codes, &mapped.scales, &mapped.offsets}) {
+    if (plane->data != nullptr) plane->data = &file->bytes()[kHeader + (plane->data - start)];
+  }
+  mapped.owner = file;
+  mapped.mapped = true;
+  return mapped;
+}
+
+TEST_P(Conformance, SlicesOfAMappedTableOfEveryEncoding) {
+  constexpr int kSize = 256;
+  for (const Encoding& encoding : every_encoding()) {
+    SCOPED_TRACE(to_string(encoding));
+    const testing::TemporaryFolder folder;
+    Scenario scenario(kSize);
+    const Weight table = in_a_file(scenario.random.matrix(encoding, kSize, 3 * kSize), folder);
+    embed(scenario.graph, slice_columns(table, 0, 2 * kSize), {.mapped = true});
+    embed(scenario.graph, slice_columns(table, 2 * kSize, kSize),
+          {.rows = Rows::wanted, .mapped = true});
+    scenario.add_steps({{33}, {3, true}, {3, true}, {3, true}, {3}});
+    scenario.steps[0].want({0, 7, 32});
+    expect_conforms(scenario);
+    expect_chains(backend(), scenario, 0);  // the last slice serves as logits
+  }
 }
 
 // Every filter is far tighter than the flat logits, so a draw that ignored it would differ.

@@ -6,22 +6,32 @@
 #include <cmath>
 
 #include "conformance/harness.h"
+#include "conformance/networks.h"
 #include "support/allocations.h"
 #include "support/errors.h"
 
 namespace quern::conformance {
 namespace {
 
-TEST(CpuBackend, AStepAllocatesNothing) {
-  Scenario scenario;
-  trace_small_model(scenario, {Type::q4_k});
-  scenario.add_sequences({{0, 700}, {{130, 7}, {1, 1}, {0, 1}}});
+void expect_no_allocation(const Scenario& scenario) {
   const auto backend = open_cpu_backend({.threads = 2});
   const Loaded loaded(*backend, scenario);
   const int64_t before = testing::allocations();
   ASSERT_GT(before, 0);
   for (const Step& step : scenario.steps) loaded.executor->submit(loaded.plan_of(step), step.batch);
   EXPECT_EQ(testing::allocations(), before);
+}
+
+TEST(CpuBackend, AStepAllocatesNothing) {
+  for (const auto trace : {trace_small_model, trace_small_gemma}) {
+    Scenario scenario;
+    trace(scenario, {Type::q4_k});
+    scenario.add_sequences({{0, 700}, {{130, 7}, {1, 1}, {0, 1}}});
+    expect_no_allocation(scenario);
+  }
+  Scenario tower;
+  set_up_small_tower(tower);
+  expect_no_allocation(tower);
 }
 
 TEST(CpuBackend, BitsDoNotDependOnTheThreadCount) {

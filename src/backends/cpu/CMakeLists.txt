@@ -3,6 +3,7 @@ find_package(hwy 1.3 REQUIRED)
 quern_library(cpu
   attention.cpp
   backend.cpp
+  convolution.cpp
   executor.cpp
   experts.cpp
   kernels.cpp

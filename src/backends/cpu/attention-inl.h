@@ -1,4 +1,4 @@
-// Attention a page at a time, with a running softmax.
+// Attention with a running softmax: over the cache a page at a time, or over a few rows.
 #if defined(QUERN_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QUERN_CPU_ATTENTION_INL_H
 #undef QUERN_CPU_ATTENTION_INL_H
@@ -57,11 +57,11 @@ class QueryTile {
                scores + panel * kPanelRows, kPageSize, prefetcher);
     }
     HWY_ALIGN Element weights[kFloatTile * kPageSize];
-    for (int i = 0, token = first_ / job_.group, member = first_ % job_.group; i < count_; ++i) {
-      weigh(i, scores + i * kPageSize, visible(token, origin), weights);
+    for (int i = 0, row = first_ / job_.group, member = first_ % job_.group; i < count_; ++i) {
+      weigh(i, scores + i * kPageSize, visible(row, origin), weights);
       if (++member < job_.group) continue;
       member = 0;
-      ++token;
+      ++row;
     }
     // Slots past the last one in sight may be stale, and even a weight of zero would spread a NaN.
     for (int row = 0; row < head.size; row += kPanelRows) {
@@ -89,11 +89,10 @@ class QueryTile {
 
   float* partial(int query) const { return partials_ + query * job_.head.partial_floats(); }
 
-  // The slots of a page that one of the span's tokens sees.
-  Slots visible(int token, int origin) const {
-    const int position = job_.position + token;
-    const int first = std::max(position - job_.window.behind, job_.first_key);
-    const int end = std::min(position + job_.window.ahead + 1, job_.end_key);
+  // The slots of a page that one row of queries sees.
+  Slots visible(int row, int origin) const {
+    const int first = std::max(job_.sights[row].first, job_.keys.first);
+    const int end = std::min(job_.sights[row].end, job_.keys.end);
     return {std::clamp(first - origin, 0, kPageSize), std::clamp(end - origin, 0, kPageSize)};
   }
 
@@ -143,15 +142,37 @@ inline void attend(const AttentionJob& job) {
   for (int first = 0; first < job.query_count; first += kFloatTile) QueryTile(job, first).begin();
   const int steps = ceil_div(job.query_count, kFloatTile) * QueryTile::steps(job.head);
   const int32_t* page = job.pages;
-  for (int origin = job.first_key / kPageSize * kPageSize; origin < job.end_key;
+  for (int origin = job.keys.first / kPageSize * kPageSize; origin < job.keys.end;
        origin += kPageSize, ++page) {
-    const int32_t next = origin + kPageSize < job.end_key ? page[1] : page[0];
+    const int32_t next = origin + kPageSize < job.keys.end ? page[1] : page[0];
     Prefetcher prefetcher(job.cache + next * job.page_stride, 2 * job.head.elements(), steps);
     for (int first = 0; first < job.query_count; first += kFloatTile) {
       QueryTile(job, first).add_page(job.cache + *page * job.page_stride, origin, prefetcher);
     }
   }
   for (int first = 0; first < job.query_count; first += kFloatTile) QueryTile(job, first).end();
+}
+
+inline void attend_nearby(const NearbyJob& job) {
+  const int size = job.size;
+  std::fill_n(job.output, size, 0.0F);
+  float largest = std::numeric_limits<float>::lowest();
+  float total = 0;
+  for (int64_t back = 0; back < job.keys * job.stride; back += job.stride) {
+    float score = job.scale * (dot(job.query, job.key - back, size) +
+                               dot(job.query, job.relative_key + back, size));
+    if (job.cap) score = *job.cap * std::tanh(score / *job.cap);
+    if (score > largest) total *= std::exp(std::exchange(largest, score) - score);
+    const float weight = std::exp(score - largest);
+    total += weight;
+    // The output is always the weighted mean of the values so far.
+    const Floats share = splat(weight / total);
+    for (int i = 0; i < size; i += kLanes) {
+      const Floats mean = load(job.output + i, size - i);
+      store(hn::MulAdd(share, load(job.value - back + i, size - i) - mean, mean), job.output + i,
+            size - i);
+    }
+  }
 }
 
 }  // namespace quern::cpu::HWY_NAMESPACE

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numbers>
 
 namespace quern::cpu {
 namespace {
@@ -13,7 +12,10 @@ namespace {
 constexpr int kMostShares = 16;
 constexpr int kLeastPagesInShare = 4;
 
-constexpr float kLog2E = std::numbers::log2e_v<float>;
+// Whole sequences have queries enough, and may be too many to keep room for each one's shares.
+int most_shares(const Setup& setup) {
+  return setup.graph().whole_sequences ? 1 : kMostShares;
+}
 
 HeadLayout head_layout(const Setup& setup, const Cache& cache) {
   return {cache.head_size, 2 * setup.kernels.lanes};
@@ -44,7 +46,7 @@ int64_t most_tasks(const Setup& setup) {
     const int kv_heads = setup.graph().caches[op.cache].kv_heads;
     const int group = heads_of(setup.graph(), op) / kv_heads;
     const int64_t shares =
-        int64_t{setup.program.capacity.spans} * kMostShares * ceil_div(group, kBlockQueries);
+        int64_t{setup.program.capacity.spans} * most_shares(setup) * ceil_div(group, kBlockQueries);
     return kv_heads * (setup.most_rows(op.query) * group / kBlockQueries + shares);
   });
 }
@@ -60,6 +62,7 @@ struct Attender::Call {
   int kv_heads;
   int group;
   uint16_t* cache;
+  Rows query_rows;
 
   int64_t page_stride() const { return int64_t{kv_heads} * head.elements(); }
   int64_t width() const { return int64_t{kv_heads} * group * head.size; }
@@ -68,7 +71,7 @@ struct Attender::Call {
   }
   /// Where a task's cached head has its first query and its first result.
   int64_t origin(const Task& task) const {
-    return batch.spans[task.span].first_row * width() + task.kv_head * group * head.size;
+    return task.first_row * width() + task.kv_head * group * head.size;
   }
 };
 
@@ -79,6 +82,8 @@ Attender::Attender(const Setup& setup, const Weights& weights, ThreadPool& pool)
       thread_floats_(thread_floats(setup)),
       scratch_(scratch_bytes(setup)) {
   for (const Cache& cache : setup.graph().caches) caches_.emplace_back(bytes_of(setup, cache));
+  sights_.reserve(setup.largest<op::Attention>(
+      [&](const op::Attention& op) { return setup.most_rows(op.query); }));
   tasks_.reserve(most_tasks(setup));
   shared_.reserve(tasks_.capacity());
 }
@@ -91,8 +96,8 @@ int64_t Attender::cache_bytes(const Setup& setup) {
 
 int64_t Attender::scratch_bytes(const Setup& setup) {
   const int64_t partials = setup.largest<op::Attention>([&](const op::Attention& op) {
-    return int64_t{setup.program.capacity.spans} * heads_of(setup.graph(), op) * kMostShares *
-           head_layout(setup, setup.graph().caches[op.cache]).partial_floats();
+    return int64_t{setup.program.capacity.spans} * heads_of(setup.graph(), op) *
+           most_shares(setup) * head_layout(setup, setup.graph().caches[op.cache]).partial_floats();
   });
   return (setup.threads * thread_floats(setup) + partials) * int64_t{sizeof(float)};
 }
@@ -106,8 +111,12 @@ void Attender::run(const op::Attention& op, const Batch& batch, const Values& va
                   head_layout(setup_, cache),
                   cache.kv_heads,
                   heads_of(setup_.graph(), op) / cache.kv_heads,
-                  caches_[op.cache].data<uint16_t>()};
-  pool_.run(batch.rows(Rows::tokens), [&](int row, int) { store(call, row); });
+                  caches_[op.cache].data<uint16_t>(),
+                  setup_.graph().values[op.output].rows};
+  if (op.relative_keys) {
+    return pool_.run(batch.rows(call.query_rows), [&](int row, int) { attend_nearby(call, row); });
+  }
+  if (op.key) pool_.run(batch.rows(Rows::tokens), [&](int row, int) { store(call, row); });
   plan_tasks(call);
   pool_.run(static_cast<int>(tasks_.size()),
             [&](int task, int thread) { attend(call, tasks_[task], thread); });
@@ -117,16 +126,37 @@ void Attender::run(const op::Attention& op, const Batch& batch, const Values& va
   });
 }
 
+void Attender::attend_nearby(const Call& call, int row) const {
+  const int token = call.batch.token_of(call.query_rows, row);
+  const int earlier = token - call.batch.spans[call.batch.span_of(token)].first_row;
+  const int size = call.head.size;
+  const int64_t stride = int64_t{call.kv_heads} * size;
+  for (int head = 0; head < call.kv_heads * call.group; ++head) {
+    const int64_t query = row * call.width() + head * size;
+    const int column = head / call.group * size;
+    setup_.kernels.attend_nearby({.size = size,
+                                  .keys = std::min(earlier, call.op.window.behind) + 1,
+                                  .query = call.values.query + query,
+                                  .key = call.values.key + token * stride + column,
+                                  .value = call.values.value + token * stride + column,
+                                  .relative_key = weights_.floats(call.op.relative_keys) + column,
+                                  .stride = stride,
+                                  .scale = call.op.scale,
+                                  .cap = call.op.cap,
+                                  .output = call.values.output + query});
+  }
+}
+
 void Attender::store(const Call& call, int row) const {
-  const std::vector<Span>& spans = call.batch.spans;
-  const auto span = std::ranges::upper_bound(spans, row, {}, &Span::first_row) - 1;
-  const int position = span->position + row - span->first_row;
+  const int index = call.batch.span_of(row);
+  const Span& span = call.batch.spans[index];
+  const int position = span.position + row - span.first_row;
   const int slot = position % kPageSize;
   // Values are read in pairs of slots, so the last must not be paired with a stale one.
-  const bool unpaired = slot % 2 == 0 && row + 1 == span->first_row + span->count;
+  const bool unpaired = slot % 2 == 0 && row + 1 == span.first_row + span.count;
   const HeadLayout head = call.head;
   const int rows = head.panel_rows;
-  uint16_t* page = call.cache + *call.page_of(span - spans.begin(), position) * call.page_stride();
+  uint16_t* page = call.cache + *call.page_of(index, position) * call.page_stride();
   for (int kv_head = 0; kv_head < call.kv_heads; ++kv_head, page += head.elements()) {
     const int64_t source = (int64_t{row} * call.kv_heads + kv_head) * head.size;
     uint16_t* keys =
@@ -147,39 +177,49 @@ void Attender::store(const Call& call, int row) const {
 void Attender::plan_tasks(const Call& call) {
   tasks_.clear();
   shared_.clear();
+  sights_.clear();
+  const Batch& batch = call.batch;
+  const int rows = batch.rows(call.query_rows);
   float* free_partials = scratch_.data<float>() + setup_.threads * thread_floats_;
-  for (int span = 0; span < std::ssize(call.batch.spans); ++span) {
-    const int queries = call.batch.spans[span].count * call.group;
+  for (int index = 0, row = 0; index < std::ssize(batch.spans); ++index) {
+    const Span& span = batch.spans[index];
+    const int first_row = row;
+    for (; row < rows && batch.token_of(call.query_rows, row) < span.first_row + span.count;
+         ++row) {
+      const int token = batch.token_of(call.query_rows, row);
+      const int position = span.position + token - span.first_row;
+      sights_.push_back({std::max(position - call.op.window.behind, 0),
+                         batch.last_key(call.op.window, token) + 1});
+    }
+    const int queries = (row - first_row) * call.group;
     for (int kv_head = 0; kv_head < call.kv_heads; ++kv_head) {
       for (int first = 0; first < queries; first += kBlockQueries) {
-        plan_block(call, {span, kv_head, first, std::min(kBlockQueries, queries - first)},
-                   free_partials);
+        plan_block(call,
+                   {index, first_row, kv_head, first, std::min(kBlockQueries, queries - first)},
+                   row - first_row == 1, free_partials);
       }
     }
   }
 }
 
-void Attender::plan_block(const Call& call, Task block, float*& free_partials) {
-  const Span& span = call.batch.spans[block.span];
-  const int earliest = span.position + block.first_query / call.group;
-  const int latest = span.position + (block.first_query + block.query_count - 1) / call.group;
-  block.first_key = std::max(earliest - call.op.window.behind, 0);
-  block.end_key = std::min(latest + call.op.window.ahead + 1, span.position + span.count);
+void Attender::plan_block(const Call& call, Task block, bool lone, float*& free_partials) {
+  const KeyRange* sights = &sights_[block.first_row];
+  block.keys = {sights[block.first_query / call.group].first,
+                sights[(block.first_query + block.query_count - 1) / call.group].end};
 
-  const int first_page = block.first_key / kPageSize;
-  const int pages = ceil_div(block.end_key, kPageSize) - first_page;
-  if (span.count == 1) block.shares = std::clamp(pages / kLeastPagesInShare, 1, kMostShares);
+  const int first_page = block.keys.first / kPageSize;
+  const int pages = ceil_div(block.keys.end, kPageSize) - first_page;
+  if (lone) block.shares = std::clamp(pages / kLeastPagesInShare, 1, most_shares(setup_));
   if (block.shares == 1) return tasks_.push_back(block);
 
   shared_.push_back(static_cast<int>(tasks_.size()));
   const auto boundary = [&](int share) {
-    return std::clamp((first_page + pages * share / block.shares) * kPageSize, block.first_key,
-                      block.end_key);
+    return std::clamp((first_page + pages * share / block.shares) * kPageSize, block.keys.first,
+                      block.keys.end);
   };
   for (int share = 0; share < block.shares; ++share) {
     Task& task = tasks_.emplace_back(block);
-    task.first_key = boundary(share);
-    task.end_key = boundary(share + 1);
+    task.keys = {boundary(share), boundary(share + 1)};
     task.partials = free_partials;
     free_partials += block.query_count * call.head.partial_floats();
   }
@@ -194,12 +234,10 @@ void Attender::attend(const Call& call, const Task& task, int thread) const {
                          .group = call.group,
                          .first_query = task.first_query,
                          .query_count = task.query_count,
-                         .position = call.batch.spans[task.span].position,
-                         .window = call.op.window,
+                         .sights = &sights_[task.first_row],
                          .scale = call.op.scale * kLog2E,
-                         .first_key = task.first_key,
-                         .end_key = task.end_key,
-                         .pages = call.page_of(task.span, task.first_key),
+                         .keys = task.keys,
+                         .pages = call.page_of(task.span, task.keys.first),
                          .cache = call.cache + task.kv_head * call.head.elements(),
                          .page_stride = call.page_stride(),
                          .operand = operand,
@@ -212,7 +250,7 @@ void Attender::finish(const Call& call, const Task& task, const float* partials)
   const HeadLayout& head = call.head;
   const float* sinks = weights_.floats(call.op.sinks);
   for (int i = 0; i < task.query_count; ++i) {
-    const int token = (task.first_query + i) / call.group;
+    const int row = (task.first_query + i) / call.group;
     const int member = (task.first_query + i) % call.group;
     const auto partial = [&](int share) {
       return partials + (share * task.query_count + i) * head.partial_floats();
@@ -229,7 +267,7 @@ void Attender::finish(const Call& call, const Task& task, const float* partials)
       decays[share] = std::exp2(partial(share)[head.largest_index()] - largest);
       total += decays[share] * partial(share)[head.total_index()];
     }
-    float* out = call.values.output + call.origin(task) + token * call.width() + member * head.size;
+    float* out = call.values.output + call.origin(task) + row * call.width() + member * head.size;
     for (int share = 0; share < task.shares; ++share) {
       setup_.kernels.add_scaled(share == 0 ? nullptr : out, decays[share] / total, partial(share),
                                 head.size, out);

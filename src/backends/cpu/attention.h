@@ -13,7 +13,7 @@ class Attender {
  public:
   struct Values {
     const float* query = nullptr;
-    const float* key = nullptr;
+    const float* key = nullptr;  // none when the cache has them already
     const float* value = nullptr;
     float* output = nullptr;
   };
@@ -30,18 +30,19 @@ class Attender {
   /// A block of one span's queries for one cached head, against all its keys or one share of them.
   struct Task {
     int span = 0;
+    int first_row = 0;  // of the span's queries
     int kv_head = 0;
     int first_query = 0;
     int query_count = 0;
-    int first_key = 0;
-    int end_key = 0;
+    KeyRange keys;
     int shares = 1;
     float* partials = nullptr;  // where a share waits for the others
   };
 
+  void attend_nearby(const Call& call, int row) const;
   void store(const Call& call, int row) const;
   void plan_tasks(const Call& call);
-  void plan_block(const Call& call, Task block, float*& free_partials);
+  void plan_block(const Call& call, Task block, bool lone, float*& free_partials);
   void attend(const Call& call, const Task& task, int thread) const;
   void finish(const Call& call, const Task& task, const float* partials) const;
 
@@ -50,7 +51,8 @@ class Attender {
   ThreadPool& pool_;
   std::vector<PageBuffer> caches_;  // each [page][head], as HeadLayout describes
   int64_t thread_floats_;
-  PageBuffer scratch_;  // each thread's own, then the partials of shares
+  PageBuffer scratch_;            // each thread's own, then the partials of shares
+  std::vector<KeyRange> sights_;  // for each row of queries
   std::vector<Task> tasks_;
   std::vector<int> shared_;  // the first task of each block that has several shares
 };

@@ -26,29 +26,8 @@ class CpuBackend final : public Backend {
   int step_tokens() const override { return 512; }
 
   Precision activation_precision() const override { return Precision::f32; }
-  std::optional<std::string> refuses(const Graph& graph, const Op& op) const override {
-    const bool lacks = std::visit(
-        Overloaded{[&](const op::Embed& it) {
-                     return it.axis || graph.values[it.output].rows != Rows::tokens;
-                   },
-                   [&](const op::Rotate& it) {
-                     return it.rope.axis_ends || graph.values[it.output].rows != Rows::tokens;
-                   },
-                   [](const op::Activate& it) { return it.up_column != 0; },
-                   [](const op::Linear& it) { return it.projections[0].bounds != Bounds{}; },
-                   [&](const op::Attention& it) {
-                     return !it.key || it.relative_keys || it.window.blocks ||
-                            graph.values[it.output].rows != Rows::tokens;
-                   },
-                   []<typename T>(const T&) {
-                     return !std::is_same_v<T, op::Norm> && !std::is_same_v<T, op::Scale> &&
-                            !std::is_same_v<T, op::Add> && !std::is_same_v<T, op::Experts> &&
-                            !std::is_same_v<T, op::Narrow>;
-                   }},
-        op);
-    return lacks ? std::optional<std::string>("it has no such kernel") : std::nullopt;
-  }
-  // Head transforms cost no more by themselves: there is no launch to save.
+  std::optional<std::string> refuses(const Graph&, const Op&) const override { return {}; }
+  // The other fusions only save launches, and there are none here.
   bool accepts(Fusion fusion, const Graph&, const Op&, const Bucket&) const override {
     return fusion == Fusion::gated_linear || fusion == Fusion::joined_linear ||
            fusion == Fusion::residual || fusion == Fusion::input_norm;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "backends/cpu/convolution.h"
+
 namespace quern::cpu {
 
 CpuExecutor::CpuExecutor(const Setup& setup, const Progress& progress)
@@ -19,10 +21,11 @@ CpuExecutor::CpuExecutor(const Setup& setup, const Progress& progress)
       if (const auto* linear = std::get_if<op::Linear>(&op))
         outputs_.reserve(linear->outputs.size());
       if (const auto* rotate = std::get_if<op::Rotate>(&op)) {
-        Turns& turns = turns_[rotate->rope.frequencies];
-        turns.positions.resize(setup.most_rows(rotate->input), -1);
-        turns.values.resize(turns.positions.size() * 2 *
-                            setup.graph().weights[rotate->rope.frequencies].columns);
+        const Rope& rope = rotate->rope;
+        Turns& turns = turns_[{rope.frequencies, rope.axis_ends}];
+        turns.places.resize(
+            std::max<int64_t>(std::ssize(turns.places), setup.most_rows(rotate->output)));
+        turns.values.resize(turns.places.size() * 2 * columns(rope.frequencies));
       }
     }
   }
@@ -43,13 +46,30 @@ void CpuExecutor::compute(int plan, int op, const Batch& batch) {
 
 void CpuExecutor::run(const op::Embed& op) {
   pool_.run(rows(op.output), [&](int i, int) {
-    unpack_row(setup_.graph().weights[op.table], 0, tokens()[i],
+    const int token = token_of(op.output, i);
+    unpack_row(setup_.graph().weights[op.table], 0,
+               op.axis ? batch_->coordinates[token][*op.axis] : tokens()[token],
                std::span(row(op.output, i), width(op.output)));
   });
 }
 
+void CpuExecutor::run(const op::Supply& op) {
+  const std::vector<Supplied>& supplied = batch_->supplied;
+  const int64_t size = width(op.output);
+  pool_.run(rows(op.output), [&](int i, int) {
+    float* out = row(op.output, i);
+    const auto after = std::ranges::upper_bound(supplied, i, {}, &Supplied::first_row);
+    if (after != supplied.begin() && i < after[-1].first_row + after[-1].count) {
+      const int64_t start = (i - after[-1].first_row) * size;
+      std::visit([&](const auto* given) { std::copy_n(given + start, size, out); }, after[-1].rows);
+    } else if (op.rest) {
+      std::copy_n(row(op.rest, i), size, out);
+    }
+  });
+}
+
 void CpuExecutor::run(const op::Norm& op) {
-  const auto size = static_cast<int>(setup_.graph().weights[op.norm.gain].columns);
+  const int size = columns(op.norm.gain);
   const Normalization norm = weights_.normalization(op.norm);
   pool_.run(rows(op.output), [&](int i, int) {
     for (int first = 0; first < width(op.output); first += size) {
@@ -58,24 +78,90 @@ void CpuExecutor::run(const op::Norm& op) {
   });
 }
 
-void CpuExecutor::run(const op::Rotate& op) {
-  const float* frequencies = weights_.floats(op.rope.frequencies);
-  const auto half = static_cast<int>(setup_.graph().weights[op.rope.frequencies].columns);
-  Turns& turns = turns_.at(op.rope.frequencies);
+void CpuExecutor::run(const op::Affine& op) {
+  const int size = columns(op.gain);
   pool_.run(rows(op.output), [&](int i, int) {
-    float* turn = &turns.values[i * 2 * half];
-    const int position = positions()[i];
-    if (std::exchange(turns.positions[i], position) != position) {
-      for (int pair = 0; pair < half; ++pair) {
-        const float angle = static_cast<float>(position) * frequencies[pair];
-        turn[pair] = std::cos(angle);
-        turn[half + pair] = std::sin(angle);
-      }
+    for (int first = 0; first < width(op.output); first += size) {
+      const float* in = row(op.input, i) + first;
+      float* out = row(op.output, i) + first;
+      if (op.epsilon) setup_.kernels.standardize(std::exchange(in, out), size, *op.epsilon, out);
+      setup_.kernels.add_product(weights_.floats(op.bias), weights_.floats(op.gain), in, size, out);
     }
-    for (int first = 0; first < width(op.output); first += 2 * half) {
-      setup_.kernels.rotate(row(op.input, i) + first, 2 * half, turn, op.rope.magnitude,
+  });
+}
+
+void CpuExecutor::run(const op::Rotate& op) {
+  const int size = 2 * columns(op.rope.frequencies);
+  Turns& turns = turns_.at({op.rope.frequencies, op.rope.axis_ends});
+  pool_.run(rows(op.output), [&](int i, int) {
+    const float* own = turn(op, turns, i);
+    for (int first = 0; first < width(op.output); first += size) {
+      setup_.kernels.rotate(row(op.input, i) + first, size, own, op.rope.magnitude,
                             row(op.output, i) + first);
     }
+  });
+}
+
+const float* CpuExecutor::turn(const op::Rotate& op, Turns& turns, int index) {
+  const int half = columns(op.rope.frequencies);
+  const int token = token_of(op.output, index);
+  const Coordinates place =
+      op.rope.axis_ends ? batch_->coordinates[token] : Coordinates{positions()[token]};
+  float* values = &turns.values[int64_t{index} * 2 * half];
+  if (std::exchange(turns.places[index], place) == place) return values;
+  const float* frequencies = weights_.floats(op.rope.frequencies);
+  const std::array ends = op.rope.axis_ends.value_or(std::array{half, half});
+  for (int pair = 0; pair < half; ++pair) {
+    const auto axis = std::ranges::upper_bound(ends, pair) - ends.begin();
+    const float angle = static_cast<float>(place[axis]) * frequencies[pair];
+    values[pair] = std::cos(angle);
+    values[half + pair] = std::sin(angle);
+  }
+  return values;
+}
+
+void CpuExecutor::run(const op::Activate& op) {
+  pool_.run(rows(op.output), [&](int i, int) {
+    setup_.kernels.activate(row(op.gate, i), row(op.up, i) + op.up_column, width(op.output),
+                            op.activation, row(op.output, i));
+  });
+}
+
+void CpuExecutor::run(const op::Apply& op) {
+  pool_.run(rows(op.output), [&](int i, int) {
+    setup_.kernels.apply(row(op.input, i), width(op.output), op.function, row(op.output, i));
+  });
+}
+
+void CpuExecutor::run(const op::Clamp& op) {
+  pool_.run(rows(op.output), [&](int i, int) {
+    setup_.kernels.clamp(row(op.input, i), width(op.output), op.bounds, row(op.output, i));
+  });
+}
+
+void CpuExecutor::run(const op::Scale& op) {
+  pool_.run(rows(op.output), [&](int i, int) {
+    if (op.cap) {
+      setup_.kernels.soft_cap(row(op.input, i), op.factor, *op.cap, width(op.output),
+                              row(op.output, i));
+    } else {
+      setup_.kernels.add_scaled(nullptr, op.factor, row(op.input, i), width(op.output),
+                                row(op.output, i));
+    }
+  });
+}
+
+void CpuExecutor::run(const op::Multiply& op) {
+  pool_.run(rows(op.output), [&](int i, int) {
+    setup_.kernels.add_product(nullptr, row(op.left, i), row(op.right, i), width(op.output),
+                               row(op.output, i));
+  });
+}
+
+void CpuExecutor::run(const op::Add& op) {
+  pool_.run(rows(op.output), [&](int i, int) {
+    setup_.kernels.add_scaled(row(op.left, i), 1, row(op.right, i), width(op.output),
+                              row(op.output, i));
   });
 }
 
@@ -92,29 +178,13 @@ void CpuExecutor::run(const op::Linear& op) {
   projector_.run({&all, 1}, {.rows = row(op.input), .norm = op.norm}, outputs_);
 }
 
-void CpuExecutor::run(const op::Activate& op) {
+void CpuExecutor::run(const op::Convolve& op) {
+  const Convolution convolution(setup_.kernels, op.kernel, weights_.floats(op.weight),
+                                width(op.input), width(op.output));
   pool_.run(rows(op.output), [&](int i, int) {
-    setup_.kernels.activate(row(op.gate, i), row(op.up, i), width(op.output), op.activation,
-                            row(op.output, i));
-  });
-}
-
-void CpuExecutor::run(const op::Scale& op) {
-  pool_.run(rows(op.output), [&](int i, int) {
-    if (op.cap) {
-      setup_.kernels.soft_cap(row(op.input, i), op.factor, *op.cap, width(op.output),
-                              row(op.output, i));
-    } else {
-      setup_.kernels.add_scaled(nullptr, op.factor, row(op.input, i), width(op.output),
-                                row(op.output, i));
-    }
-  });
-}
-
-void CpuExecutor::run(const op::Add& op) {
-  pool_.run(rows(op.output), [&](int i, int) {
-    setup_.kernels.add_scaled(row(op.left, i), 1, row(op.right, i), width(op.output),
-                              row(op.output, i));
+    const Span& span = batch_->spans[batch_->span_of(i)];
+    convolution.run(row(op.input, span.first_row), span.count, i - span.first_row,
+                    row(op.output, i));
   });
 }
 
@@ -131,6 +201,35 @@ void CpuExecutor::run(const op::Narrow& op) {
   pool_.run(rows(op.output), [&](int i, int) {
     std::copy_n(row(op.input, batch_->wanted[i]), width(op.output), row(op.output, i));
   });
+}
+
+void CpuExecutor::run(const op::Pool& op) {
+  const auto ways = static_cast<int>(op.poolings.size());
+  pool_.run(rows(op.output) * ways, [&](int task, int) {
+    const int i = task / ways;
+    reduce(op.input, batch_->pool_starts[i], batch_->wanted[i], op.poolings[task % ways],
+           row(op.output, i) + task % ways * width(op.input));
+  });
+}
+
+void CpuExecutor::reduce(ValueId input, int first, int last, Pooling pooling, float* out) {
+  const Kernels& kernels = setup_.kernels;
+  const int size = width(input);
+  if (pooling == Pooling::first || pooling == Pooling::last || pooling == Pooling::max) {
+    std::copy_n(row(input, pooling == Pooling::last ? last : first), size, out);
+    if (pooling != Pooling::max) return;
+    for (int i = first + 1; i <= last; ++i) kernels.keep_larger(row(input, i), size, out);
+    return;
+  }
+  double total = 0;
+  for (int i = first; i <= last; ++i) {
+    const auto weight =
+        static_cast<float>(pooling == Pooling::weighted_mean ? positions()[i] + 1 : 1);
+    kernels.add_scaled(i == first ? nullptr : out, weight, row(input, i), size, out);
+    total += weight;
+  }
+  const double divisor = pooling == Pooling::root_mean ? std::sqrt(total) : total;
+  kernels.add_scaled(nullptr, static_cast<float>(1 / divisor), out, size, out);
 }
 
 }  // namespace quern::cpu

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "backends/cpu/attention.h"
@@ -17,27 +18,42 @@ class CpuExecutor final : public HostExecutor {
   static Footprint footprint(const Setup& setup);
 
  private:
-  /// Cosines and sines for each row of a step, which all layers with the same frequencies share.
+  /// Cosines and sines for each row of a step, which all layers with the same angles share.
   struct Turns {
-    std::vector<int> positions;  // that each row was last computed for
-    std::vector<float> values;   // [row][head]
+    std::vector<std::optional<Coordinates>> places;  // that each row was last computed for
+    std::vector<float> values;                       // [row][head]
   };
 
   void compute(int plan, int op, const Batch& batch) override;
   void run(const op::Embed& op);
+  void run(const op::Supply& op);
   void run(const op::Norm& op);
+  void run(const op::Affine& op);
   void run(const op::Rotate& op);
-  void run(const op::Linear& op);
   void run(const op::Activate& op);
+  void run(const op::Apply& op);
+  void run(const op::Clamp& op);
   void run(const op::Scale& op);
+  void run(const op::Multiply& op);
   void run(const op::Add& op);
+  void run(const op::Linear& op);
+  void run(const op::Convolve& op);
   void run(const op::Attention& op);
   void run(const op::Experts& op);
   void run(const op::Narrow& op);
-  void run(const auto&) {}  // refused at load
+  void run(const op::Pool& op);
+
+  /// The cosines and sines for one row of a rotation, computed if they are not at hand.
+  const float* turn(const op::Rotate& op, Turns& turns, int index);
+  /// Reduces the rows `first` to `last` of a value.
+  void reduce(ValueId input, int first, int last, Pooling pooling, float* out);
 
   int width(ValueId value) const { return setup_.graph().values[value].width; }
   int rows(ValueId value) const { return batch_->rows(setup_.graph().values[value].rows); }
+  int token_of(ValueId value, int index) const {
+    return batch_->token_of(setup_.graph().values[value].rows, index);
+  }
+  int columns(WeightId id) const { return static_cast<int>(setup_.graph().weights[id].columns); }
   /// Null for no value.
   float* row(std::optional<ValueId> value, int64_t index = 0) {
     return value ? data(plan_, *value) + index * width(*value) : nullptr;
@@ -49,7 +65,7 @@ class CpuExecutor final : public HostExecutor {
   Projector projector_;
   ExpertMixer mixer_;
   Attender attender_;
-  std::map<WeightId, Turns> turns_;  // by frequencies
+  std::map<std::pair<WeightId, decltype(Rope::axis_ends)>, Turns> turns_;
   std::vector<Projector::Output> outputs_;
   int plan_ = 0;
   const Batch* batch_ = nullptr;

@@ -11,6 +11,7 @@
 #include "backends/cpu/attention-inl.h"
 #include "backends/cpu/float-inl.h"
 #include "backends/cpu/integer-inl.h"
+#include "backends/cpu/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
@@ -75,7 +76,8 @@ void multiply(const PanelProduct& product, int tokens, float* sums) {
 HWY_INLINE Floats result_of(const PanelProduct& product, const float* sums, int row, int rows) {
   const Floats bias =
       product.bias == nullptr ? hn::Zero(kF32) : load(product.bias + row, rows - row);
-  return hn::MulAdd(hn::Load(kF32, sums + row), splat(product.multiplier), bias);
+  return clamped(hn::MulAdd(hn::Load(kF32, sums + row), splat(product.multiplier), bias),
+                 product.bounds);
 }
 
 void project(const PanelJob& job) {
@@ -115,11 +117,18 @@ constexpr Kernels kKernels = {instruction_set_name(),
                               prepare,
                               project,
                               attend,
+                              attend_nearby,
                               normalize,
+                              standardize,
                               rotate,
                               activate,
+                              apply,
+                              clamp,
                               soft_cap,
-                              add_scaled};
+                              add_scaled,
+                              add_product,
+                              add_rows,
+                              keep_larger};
 
 }  // namespace
 }  // namespace quern::cpu::HWY_NAMESPACE

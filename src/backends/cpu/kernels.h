@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <numbers>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -11,6 +13,8 @@
 #include "graph/ops.h"
 
 namespace quern::cpu {
+
+constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 /// The most tokens that meet a panel in one go: few enough that their sums stay in the first cache
 /// and their operand in the second.
@@ -44,13 +48,14 @@ struct Normalization {
   float epsilon = 0;
 };
 
-/// multiplier * (panel x operand) + bias.
+/// multiplier * (panel x operand) + bias, within bounds.
 struct PanelProduct {
   const Layout* layout = nullptr;
   const uint8_t* panel = nullptr;
   const uint8_t* operand = nullptr;
   float multiplier = 1;
   const float* bias = nullptr;
+  Bounds bounds;
 };
 
 /// One panel's part of the output for one block of tokens.
@@ -85,25 +90,43 @@ struct HeadLayout {
 /// The most queries that share one pass over the cache.
 constexpr int kBlockQueries = 48;
 
+/// Positions in a sequence.
+struct KeyRange {
+  int first = 0;
+  int end = 0;
+};
+
 /// Some queries of one span against some keys of one cached head. Query q is head q % group of the
-/// span's token q / group.
+/// span's row of queries q / group.
 struct AttentionJob {
   HeadLayout head;
-  const float* queries = nullptr;  // the group's first head in the span's first token
+  const float* queries = nullptr;  // the group's first head in the span's first row
   int64_t query_stride = 0;
   int group = 0;
   int first_query = 0;
   int query_count = 0;
-  int position = 0;  // of the span's first token
-  Window window;
-  float scale = 1;  // of scores, which are exponents of two
-  int first_key = 0;
-  int end_key = 0;
-  const int32_t* pages = nullptr;   // from the page of `first_key` on
+  const KeyRange* sights = nullptr;  // what each row sees; neither end ever falls
+  float scale = 1;                   // of scores, which are exponents of two
+  KeyRange keys;
+  const int32_t* pages = nullptr;   // from the page of the first key on
   const uint16_t* cache = nullptr;  // this head in page 0
   int64_t page_stride = 0;
   float* operand = nullptr;   // room for the queries, each rounded up to whole runs
   float* partials = nullptr;  // one for each query; the sum of weights ends up in its first lane
+};
+
+/// One head of one token against its own key and those just before it, straight from their rows.
+struct NearbyJob {
+  int size = 0;
+  int keys = 0;
+  const float* query = nullptr;
+  const float* key = nullptr;  // the token's own
+  const float* value = nullptr;
+  const float* relative_key = nullptr;  // for a distance of 0
+  int64_t stride = 0;                   // of all three
+  float scale = 1;
+  std::optional<float> cap;
+  float* output = nullptr;
 };
 
 struct Kernels {
@@ -116,15 +139,27 @@ struct Kernels {
   void (*prepare)(const Layout&, std::span<const float* const> rows, Normalization, uint8_t* tile);
   void (*project)(const PanelJob&);
   void (*attend)(const AttentionJob&);
+  void (*attend_nearby)(const NearbyJob&);
 
   void (*normalize)(const float* in, int size, Normalization, float* out);
+  /// To a mean of 0, and divided by sqrt(variance + epsilon).
+  void (*standardize)(const float* in, int size, float epsilon, float* out);
   /// `turn` is a head's cosines, then its sines.
   void (*rotate)(const float* in, int size, const float* turn, float magnitude, float* out);
   void (*activate)(const float* gate, const float* up, int size, const Glu&, float* out);
+  void (*apply)(const float* in, int size, Function, float* out);
+  void (*clamp)(const float* in, int size, const Bounds&, float* out);
   /// cap * tanh(factor * in / cap).
   void (*soft_cap)(const float* in, float factor, float cap, int size, float* out);
   /// out = base + scale * term. No base is zero, and it may be `out`.
   void (*add_scaled)(const float* base, float scale, const float* term, int size, float* out);
+  /// out = base + left * right, with the same rules for the base.
+  void (*add_product)(const float* base, const float* left, const float* right, int size,
+                      float* out);
+  /// Adds a row for each scale, times that scale, to `out`.
+  void (*add_rows)(std::span<const float> scales, const float* rows, int size, float* out);
+  /// out = max(out, in), where a NaN is the largest.
+  void (*keep_larger)(const float* in, int size, float* out);
 };
 
 /// Those that this machine can run, best first.

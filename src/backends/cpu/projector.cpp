@@ -115,8 +115,12 @@ PanelProduct Projector::product(const Projection& projection, const Group& block
   const float* bias = weights_.floats(projection.bias);
   if (bias != nullptr)
     bias += int64_t{block.matrix} * matrix.rows + panel * matrix.layout.panel_rows();
-  return {&matrix.layout, matrix.panel(block.matrix, panel),
-          operand + block.first * operand_bytes(matrix.layout), matrix.multiplier, bias};
+  return {&matrix.layout,
+          matrix.panel(block.matrix, panel),
+          operand + block.first * operand_bytes(matrix.layout),
+          matrix.multiplier,
+          bias,
+          projection.bounds};
 }
 
 void Projector::project(const Output& output, const Group& block, int panel,

@@ -1,4 +1,4 @@
-// What all kernels share: vector types, and the ops that work a row at a time.
+// What all kernels share: vector types, and functions of one vector.
 #if defined(QUERN_CPU_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QUERN_CPU_VECTOR_INL_H
 #undef QUERN_CPU_VECTOR_INL_H
@@ -9,7 +9,6 @@
 #include <hwy/highway.h>
 
 #include <cmath>
-#include <numbers>
 
 #include "backends/cpu/kernels.h"
 
@@ -83,13 +82,30 @@ HWY_INLINE Floats power_of_two(Floats x) {
   return series * hn::BitCast(kF32, hn::ShiftLeft<23>(whole + hn::Set(kI32, 127)));
 }
 
+/// Min and Max would drop a NaN on some instruction sets.
+HWY_INLINE Floats clamped(Floats x, const Bounds& bounds) {
+  x = hn::IfThenElse(x < splat(bounds.low), splat(bounds.low), x);
+  return hn::IfThenElse(x > splat(bounds.high), splat(bounds.high), x);
+}
+
 HWY_INLINE Floats glu(const Glu& activation, Floats gate, Floats up) {
   gate = hn::Min(splat(activation.limit), gate);
   up = hn::Min(splat(activation.limit), hn::Max(splat(-activation.limit), up));
   const Floats drive = hn::MulAdd(gate * splat(activation.cubic) * gate, gate, gate);
-  const Floats decay =
-      power_of_two(drive * splat(-activation.sharpness * std::numbers::log2e_v<float>));
+  const Floats decay = power_of_two(drive * splat(-activation.sharpness * kLog2E));
   return gate / (splat(1) + decay) * (up + splat(activation.up_offset));
+}
+
+HWY_INLINE float dot(const float* left, const float* right, int size) {
+  Floats sum = hn::Zero(kF32);
+  for (int i = 0; i < size; i += kLanes) {
+    sum = hn::MulAdd(load(left + i, size - i), load(right + i, size - i), sum);
+  }
+  return hn::ReduceSum(kF32, sum);
+}
+
+HWY_INLINE float inverse_rms(const float* values, int size, float epsilon) {
+  return 1 / std::sqrt(dot(values, values, size) / static_cast<float>(size) + epsilon);
 }
 
 /// A row that is scaled, and perhaps normalized, as it is read.
@@ -100,13 +116,7 @@ class ScaledRow {
 
   ScaledRow(const float* values, int size, Normalization norm)
       : values_(values), gain_(norm.gain), size_(size) {
-    if (gain_ == nullptr) return;
-    Floats energy = hn::Zero(kF32);
-    for (int i = 0; i < size; i += kLanes) {
-      const Floats x = load(values + i, size - i);
-      energy = hn::MulAdd(x, x, energy);
-    }
-    scale_ = 1 / std::sqrt(hn::ReduceSum(kF32, energy) / static_cast<float>(size) + norm.epsilon);
+    if (gain_ != nullptr) scale_ = inverse_rms(values, size, norm.epsilon);
   }
 
   int size() const { return size_; }
@@ -122,46 +132,6 @@ class ScaledRow {
   int size_;
   float scale_ = 1;
 };
-
-inline void normalize(const float* in, int size, Normalization norm, float* out) {
-  const ScaledRow row(in, size, norm);
-  for (int i = 0; i < size; i += kLanes) store(row.at(i), out + i, size - i);
-}
-
-inline void rotate(const float* in, int size, const float* turn, float magnitude, float* out) {
-  const int half = size / 2;
-  for (int i = 0; i < half; i += kLanes) {
-    const Floats cos = load(turn + i, half - i) * splat(magnitude);
-    const Floats sin = load(turn + half + i, half - i) * splat(magnitude);
-    const Floats x = load(in + i, half - i);
-    const Floats y = load(in + half + i, half - i);
-    store(hn::NegMulAdd(y, sin, x * cos), out + i, half - i);
-    store(hn::MulAdd(x, sin, y * cos), out + half + i, half - i);
-  }
-}
-
-inline void activate(const float* gate, const float* up, int size, const Glu& activation,
-                     float* out) {
-  for (int i = 0; i < size; i += kLanes) {
-    store(glu(activation, load(gate + i, size - i), load(up + i, size - i)), out + i, size - i);
-  }
-}
-
-// tanh z = 1 - 2 / (1 + e^2z).
-inline void soft_cap(const float* in, float factor, float cap, int size, float* out) {
-  const Floats sharpness = splat(2 * std::numbers::log2e_v<float> * factor / cap);
-  for (int i = 0; i < size; i += kLanes) {
-    const Floats growth = power_of_two(load(in + i, size - i) * sharpness);
-    store(splat(cap) - splat(2 * cap) / (splat(1) + growth), out + i, size - i);
-  }
-}
-
-inline void add_scaled(const float* base, float scale, const float* term, int size, float* out) {
-  for (int i = 0; i < size; i += kLanes) {
-    const Floats start = base == nullptr ? hn::Zero(kF32) : load(base + i, size - i);
-    store(hn::MulAdd(splat(scale), load(term + i, size - i), start), out + i, size - i);
-  }
-}
 
 /// A tile's sums while they are in registers. In memory they are [token][row], `stride` apart.
 template <int kTokens>

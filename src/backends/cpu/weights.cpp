@@ -14,7 +14,7 @@ constexpr int64_t kTaskBytes = 8 << 20;
 
 struct Uses {
   bool matrix = false;
-  bool table = false;
+  bool table = false;  // that is expected to become resident
   bool floats = false;
 };
 
@@ -25,7 +25,7 @@ std::vector<Uses> uses_of(const Graph& graph) {
     if (projection.bias) uses[*projection.bias].floats = true;
   };
   for (const Op& op : graph.ops) {
-    std::visit(Overloaded{[&](const op::Embed& embed) { uses[embed.table].table = true; },
+    std::visit(Overloaded{[&](const op::Embed& embed) { uses[embed.table].table |= !embed.mapped; },
                           [&](const op::Linear& linear) { project(linear.projections[0]); },
                           [&](const op::Experts& experts) {
                             for (const auto& each : {experts.gate, experts.up, experts.down})

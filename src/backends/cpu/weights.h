@@ -32,7 +32,7 @@ class Weights {
   static int64_t bytes(const Setup& setup);
 
   const Matrix& matrix(WeightId id) const { return matrices_[id]; }
-  /// A gain, a bias, sinks or frequencies; null for none.
+  /// Any weight but a matrix or a table, unpacked; null for none.
   const float* floats(std::optional<WeightId> id) const {
     return id ? floats_[*id].data() : nullptr;
   }
