@@ -1,35 +1,38 @@
-"""Adds Gemma 4's decoders to tests/fixtures/models: three kinds, each in three formats.
+"""Adds Gemma 4 to tests/fixtures/models: four kinds with their towers, each in three formats.
 
-Needs what tiny_models.py needs.
+Needs what tiny_models.py needs, torchvision, Pillow and mlx-vlm, and in LLAMA_CPP the path of a
+checkout of llama.cpp.
 """
 
 import copy
-import subprocess
+import json
+import shutil
 import tempfile
 from pathlib import Path
 
-import gguf
 import torch
-from model_containers import finish_gguf
-from tiny_models import (
-    FIXTURES,
-    SHAPE,
-    convert_with_mlx,
-    make_config,
-    record,
-    remove_fixtures,
-    save_pretrained,
-    unpack_mlx,
-    write_json,
+from tiny_gemma4_formats import write_gguf, write_mlx
+from tiny_gemma4_media import (
+    TEXT_TOKENS,
+    TOKEN_SETTINGS,
+    VOCABULARY,
+    make_processor,
+    mixed,
+    picture,
+    record_media,
+    run,
+    video,
+    write_media,
 )
+from tiny_models import FIXTURES, make_config, record, remove_fixtures, write_json
 from transformers import AutoModelForCausalLM
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 # A narrow stream pays for heads of the real sizes. Epsilon is large so that scales show through
 # the norms that follow them, and the cap is small so that it bites.
 COMMON = {
-    "vocab_size": SHAPE["vocab_size"],
-    "vocab_size_per_layer_input": SHAPE["vocab_size"],
+    "vocab_size": len(VOCABULARY),
+    "vocab_size_per_layer_input": len(VOCABULARY),
     "hidden_size": 32,
     "intermediate_size": 64,
     "num_attention_heads": 2,
@@ -46,6 +49,8 @@ COMMON = {
     "use_double_wide_mlp": False,
     "attention_k_eq_v": True,
     "enable_moe_block": False,
+    "moe_intermediate_size": None,
+    "use_bidirectional_attention": "vision",
     "rope_parameters": {
         SLIDING: {"rope_type": "default", "rope_theta": 1e4},
         FULL: {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.25},
@@ -60,8 +65,10 @@ PER_LAYER = COMMON | {  # E2B and E4B
     "attention_k_eq_v": False,
     "num_key_value_heads": 1,
     "num_global_key_value_heads": None,
+    "use_bidirectional_attention": None,
 }
-DENSE = COMMON | {  # 12B and 31B
+UNIFIED = COMMON | {"num_key_value_heads": 1, "num_global_key_value_heads": 1}  # 12B
+DENSE = COMMON | {  # 31B
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "num_global_key_value_heads": 1,
@@ -74,7 +81,45 @@ EXPERTS = COMMON | {  # 26B-A4B
     "top_k_experts": 3,
     "moe_intermediate_size": 32,
 }
-MATRIX_GAINS = {"v_proj": 3, "k_proj": 3, "o_proj": 0.6, "router.proj": 6}
+
+# A GGUF file cannot state the towers' epsilon, window or cap, so these keep their real values.
+SMALL_TOWER = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "patch_size": 16,
+    "pooling_kernel_size": 3,
+    "position_embedding_size": 128,  # enough for the pictures at the largest budget
+    "rope_parameters": {"rope_type": "default", "rope_theta": 100.0},
+    "use_clipped_linears": True,
+    "standardize": False,
+}
+LARGE_TOWER = SMALL_TOWER | {
+    "intermediate_size": 80,  # like the real 4304, no multiple of 32
+    "head_dim": 72,
+    "use_clipped_linears": False,
+    "standardize": True,
+}
+LARGE_TOWER_STREAM = 8000  # so that pooled values pass the range of f16
+CONFORMER = {  # its size follows from the head's, and leaves room for one layer
+    "hidden_size": 128,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "subsampling_conv_channels": [128, 4],
+    "output_proj_dims": 64,
+}
+PATCH_EMBEDDER = {
+    "patch_size": 16,
+    "pooling_kernel_size": 3,
+    "mm_embed_dim": 32,
+    "output_proj_dims": 32,
+    "mm_posemb_size": 48,
+}
+MATRIX_GAINS = {"v_proj": 3, "k_proj": 3, "o_proj": 0.6, "router.proj": 6, "input_proj": 2}
+AUDIO_GAINS = {"relative_k_proj": 1.5, "ffw_layer_1": 1.5, "linear_start": 1.5}
 
 
 def randomize(name, tensor):
@@ -85,149 +130,148 @@ def randomize(name, tensor):
         return 0.8 + 0.05 * noise
     if "per_expert_scale" in name:
         return (0.6 * noise).exp()
-    if ".post_" in name and name.endswith("norm.weight"):  # louder branches magnify rounding
-        return 0.5 + 0.2 * noise
+    if "post_" in name and name.endswith(("norm.weight", "attn.weight")):
+        return 0.5 + 0.2 * noise  # louder branches magnify rounding
+    if name.endswith((".bias", "per_dim_scale")):
+        return 0.6 * noise
+    if "_embedding_table" in name or "pos_embedding" in name:
+        return 0.4 * noise
+    if tensor.ndim == 4:
+        return noise / tensor[0].numel() ** 0.5
     if tensor.ndim == 1:
         return 1 + 0.4 * noise
     if "embed_tokens" in name:
         return noise * (0.125 if "per_layer" in name else 0.25)
-    gain = next((gain for part, gain in MATRIX_GAINS.items() if part in name), 1)
+    gains = AUDIO_GAINS if "audio_tower" in name else MATRIX_GAINS
+    gain = next((gain for part, gain in gains.items() if part in name), 1)
     return noise * gain / tensor.shape[-1] ** 0.5
 
 
 def with_tensors(settings, tensors):
-    """Gives a loader of the whole model, from the tensors of its decoder."""
+    """Gives a loader of the model in a dtype."""
 
     def load(dtype):
         config = make_config(settings)
         model = AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation="eager")
-        model.model.language_model.load_state_dict(tensors)
+        model.model.load_state_dict(tensors)
         return model.eval()
 
     return load
 
 
+def rounded(tensor):
+    """To values that bf16 and f16 both hold, so that no converter changes them."""
+    tensor = tensor.bfloat16().float()
+    return torch.where(tensor.abs() < 2**-14, 0, tensor)
+
+
+def clip_tails(module, name, side, values):
+    """Bounds that cut 3 to 12% from each end. Past the first layer of the vision tower, the
+    projections of one input share its bounds, as they do in trained towers."""
+    shared = side == "input" and ".layers.1." in name
+    low, high = torch.tensor([0.05, 0.08]) if shared else 0.03 + 0.09 * torch.rand(2)
+    bounds = rounded(values.flatten().quantile(torch.stack([low, 1 - high])))
+    getattr(module, f"{side}_min").copy_(bounds[0])
+    getattr(module, f"{side}_max").copy_(bounds[1])
+    return values.clamp(*bounds)
+
+
+def calibrate(model):
+    """Fits the clip bounds and the standardization to what flows through the towers."""
+
+    def standardize(_, __, outputs):
+        pooled = outputs[0][outputs[1]]
+        assert pooled.abs().max() > torch.finfo(torch.float16).max
+        tower = model.model.vision_tower
+        tower.std_bias.copy_(rounded(pooled.mean(0)))
+        tower.std_scale.copy_((tower.std_scale / pooled.std(0)).bfloat16())
+
+    for name, module in model.named_modules():
+        if hasattr(module, "input_min"):
+            module.linear.register_forward_pre_hook(
+                lambda _, inputs, m=module, n=name: clip_tails(m, n, "input", inputs[0])
+            )
+            module.linear.register_forward_hook(
+                lambda _, __, output, m=module, n=name: clip_tails(m, n, "output", output)
+            )
+        elif hasattr(module, "std_bias"):
+            module.pooler.register_forward_hook(standardize)
+    processor = make_processor(model.config.model_type)
+    run(model, mixed(processor, model.config.audio_config is not None))
+
+
 def random_tensors(settings):
+    model = AutoModelForCausalLM.from_config(make_config(settings), attn_implementation="eager")
+    loud = settings["vision_config"].get("standardize")
     torch.manual_seed(0)
-    decoder = AutoModelForCausalLM.from_config(make_config(settings)).model.language_model
-    return {name: randomize(name, tensor) for name, tensor in decoder.state_dict().items()}
+    tensors = model.model.state_dict()
+    for name, tensor in tensors.items():
+        if name.endswith(("_min", "_max")):
+            continue
+        adds_to_stream = "vision_tower" in name and ("patch_embedder" in name or ".post_" in name)
+        scale = LARGE_TOWER_STREAM if loud and adds_to_stream else 1
+        tensor.copy_(rounded(scale * randomize(name, tensor)))
+    calibrate(model.eval())
+    return tensors
 
 
-def mlx_predicate(path, _):
-    """As in mlx-community's files, routers keep more bits."""
-    return {"group_size": 32, "bits": 8} if path.endswith("router.proj") else True
+def save_pretrained(folder, model):
+    model.generation_config.eos_token_id = [VOCABULARY.index(end) for end in ("<eos>", "<turn|>")]
+    model.save_pretrained(folder)
+    make_processor(model.config.model_type).save_pretrained(folder)
 
 
-def make_mlx(name, settings, tensors):
-    with tempfile.TemporaryDirectory() as scratch:
-        with_tensors(settings, tensors)(torch.bfloat16).save_pretrained(scratch)
-        # mlx-lm reads the vocabulary's size from the top level alone.
-        write_json(Path(scratch) / "config.json", settings | {"vocab_size": SHAPE["vocab_size"]})
-        model = convert_with_mlx(
-            Path(scratch), name, group_size=32, bits=4, quant_predicate=mlx_predicate
-        )
-        stored = unpack_mlx(model.language_model.model)
-
-    def unpacked(key):
-        layer, _, fused = key.partition(".experts.")
-        if not fused:
-            return stored[key]
-        parts = fused.removesuffix("_proj").split("_")
-        return torch.cat([stored[f"{layer}.experts.switch_glu.{p}_proj.weight"] for p in parts], 1)
-
-    record(name, with_tensors(settings, {key: unpacked(key) for key in tensors}))
-
-
-def add_gguf_settings(writer, text):
-    sliding = [kind == SLIDING for kind in text["layer_types"]]
-    layers, width = len(sliding), text["intermediate_size"]
-    shared = text["num_kv_shared_layers"]
-    kv_heads, global_kv_heads = text["num_key_value_heads"], text["num_global_key_value_heads"]
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(text["vocab_size"])
-    writer.add_block_count(layers)
-    writer.add_context_length(text["max_position_embeddings"])
-    writer.add_embedding_length(text["hidden_size"])
-    writer.add_embedding_length_per_layer_input(text["hidden_size_per_layer_input"])
-    writer.add_feed_forward_length(
-        [width] * (layers - shared) + [2 * width] * shared if text["use_double_wide_mlp"] else width
-    )
-    writer.add_head_count(text["num_attention_heads"])
-    writer.add_head_count_kv(
-        [kv_heads if local else global_kv_heads for local in sliding]
-        if global_kv_heads
-        else kv_heads
-    )
-    for add in (writer.add_key_length, writer.add_value_length, writer.add_rope_dimension_count):
-        add(text["global_head_dim"])
-    writer.add_key_length_swa(text["head_dim"])
-    writer.add_value_length_swa(text["head_dim"])
-    writer.add_rope_dimension_count_swa(text["head_dim"])
-    writer.add_rope_freq_base(text["rope_parameters"][FULL]["rope_theta"])
-    writer.add_rope_freq_base_swa(text["rope_parameters"][SLIDING]["rope_theta"])
-    writer.add_sliding_window(text["sliding_window"])
-    writer.add_sliding_window_pattern(sliding)
-    writer.add_shared_kv_layers(shared)
-    writer.add_layer_norm_rms_eps(text["rms_norm_eps"])
-    writer.add_final_logit_softcapping(text["final_logit_softcapping"])
-    if text["enable_moe_block"]:
-        writer.add_expert_count(text["num_experts"])
-        writer.add_expert_used_count(text["top_k_experts"])
-        writer.add_expert_feed_forward_length(text["moe_intermediate_size"])
-
-
-def gguf_name(key, text):
-    for ending, owner in ((".router.scale", "gate_inp"), (".per_expert_scale", "down_exps")):
-        if key.endswith(ending):
-            return f"blk.{key.split('.')[1]}.ffn_{owner}.scale"
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GEMMA4, text["num_hidden_layers"])
-    return names.get_name("model." + key.removesuffix(".weight")) + ".weight"
-
-
-def write_gguf(path, text, tensors):
-    writer = gguf.GGUFWriter(path, "gemma4")
-    add_gguf_settings(writer, text)
-    pairs = text["global_head_dim"] // 2
-    turning = torch.arange(pairs) < pairs * text["rope_parameters"][FULL]["partial_rotary_factor"]
-    writer.add_tensor("rope_freqs.weight", torch.where(turning, 1.0, 1e30).numpy())
-    for key, tensor in tensors.items():
-        kind = gguf.GGMLQuantizationType["F32" if tensor.ndim == 1 or "router" in key else "BF16"]
-        writer.add_tensor(gguf_name(key, text), gguf.quantize(tensor.numpy(), kind), raw_dtype=kind)
-    finish_gguf(writer)
-
-
-def make_gguf(name, settings, tensors):
-    text, path = settings["text_config"], FIXTURES / f"{name}.gguf"
-    with tempfile.TemporaryDirectory() as scratch:
-        source = Path(scratch) / "source.gguf"
-        write_gguf(source, text, tensors)
-        subprocess.run(
-            ["llama-quantize", source, path, "Q4_0", "1"], check=True, capture_output=True
-        )
-    stored = {
-        tensor.name: torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
-        for tensor in gguf.GGUFReader(path).tensors
-    }
-    record(name, with_tensors(settings, {key: stored[gguf_name(key, text)] for key in tensors}))
-
-
-def make_kind(name, model_type, text, keep_saved_config=False):
+def write_googles_config(folder, settings):
     """transformers saves a `per_layer_config`, which Google's own configs do not have."""
-    text = copy.deepcopy(text) | {"model_type": f"{model_type}_text"}
-    settings = {"model_type": model_type, "text_config": text}
-    tensors = {key: value.bfloat16().float() for key, value in random_tensors(settings).items()}
-    save_pretrained(name, with_tensors(settings, tensors)(torch.bfloat16))
-    if not keep_saved_config:
-        write_json(FIXTURES / name / "config.json", settings)
-    make_mlx(f"{name}-mlx", settings, tensors)
-    make_gguf(f"{name}-q4", settings, tensors)
+    saved = json.loads((folder / "config.json").read_text())
+    write_json(folder / "config.json", saved | {"text_config": settings["text_config"]})
+
+
+def make_kind(name, model_type, text, vision, audio=None, *, cases=(), towers=(None, "f16")):
+    """`towers` gives their bits in MLX, if any, and their type in GGUF."""
+    settings = copy.deepcopy(TOKEN_SETTINGS) | {
+        "model_type": model_type,
+        "text_config": copy.deepcopy(text) | {"model_type": f"{model_type}_text"},
+        "vision_config": vision,
+        "audio_config": audio,
+    }
+    unified = model_type == "gemma4_unified"
+
+    def record_answers(fixture, tensors, cases=()):
+        load = with_tensors(settings, tensors)
+        if not unified:  # whose decoder is the dense one
+            record(fixture, load, ids_below=TEXT_TOKENS)
+        for case in (mixed, *cases):
+            record_media(fixture, load, case)
+
+    tensors = random_tensors(settings)
+    save_pretrained(FIXTURES / name, with_tensors(settings, tensors)(torch.bfloat16))
+    record_answers(name, tensors, cases)
+    with tempfile.TemporaryDirectory() as scratch:
+        source = shutil.copytree(FIXTURES / name, Path(scratch) / name)
+        write_googles_config(source, settings)
+        record_answers(f"{name}-mlx", write_mlx(source, f"{name}-mlx", tensors, towers[0]))
+        record_answers(f"{name}-q4", write_gguf(source, name, tensors, towers[1]))
+    if not unified:
+        write_googles_config(FIXTURES / name, settings)
 
 
 def main():
-    remove_fixtures("gemma4")
-    make_kind("gemma4-e", "gemma4", PER_LAYER)
-    make_kind("gemma4-dense", "gemma4_unified", DENSE, keep_saved_config=True)
-    make_kind("gemma4-experts", "gemma4", EXPERTS)
+    torch.set_grad_enabled(False)
+    remove_fixtures("gemma4", "mmproj-gemma4")
+    write_media()
+    make_kind(
+        "gemma4-e",
+        "gemma4",
+        PER_LAYER,
+        SMALL_TOWER,
+        CONFORMER,
+        cases=[picture, video],
+        towers=(4, "q8_0"),
+    )
+    make_kind("gemma4-unified", "gemma4_unified", UNIFIED, PATCH_EMBEDDER, {}, cases=[picture])
+    make_kind("gemma4-experts", "gemma4", EXPERTS, LARGE_TOWER | {"hidden_size": 48}, cases=[video])
+    make_kind("gemma4-dense", "gemma4", DENSE, LARGE_TOWER | {"num_hidden_layers": 1})
 
 
 if __name__ == "__main__":

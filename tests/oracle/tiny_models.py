@@ -116,17 +116,21 @@ def tensors_of(model):
     return {name: parameter.data for name, parameter in model.named_parameters()}
 
 
-def record(name, load):
+def median_error(rounded, exact):
+    return ((rounded - exact).norm(dim=1) / exact.norm(dim=1)).median().reshape(1)
+
+
+def record(name, load, ids_below=SHAPE["vocab_size"]):
     """`load` gives the model in a dtype; buffers such as RoPE's frequencies stay in f32."""
-    ids = torch.randint(SHAPE["vocab_size"], (TOKENS,), generator=torch.Generator().manual_seed(1))
+    ids = torch.randint(ids_below, (TOKENS,), generator=torch.Generator().manual_seed(1))
     with torch.no_grad():
         exact, rounded = (
             load(dtype)(ids[None]).logits[0].float() for dtype in (torch.float32, torch.bfloat16)
         )
-    error = ((rounded - exact).norm(dim=1) / exact.norm(dim=1)).median()
-    answers = {"ids": ids.int(), "logits": exact, "bf16_error": error.reshape(1)}
+    error = median_error(rounded, exact)
+    answers = {"ids": ids.int(), "logits": exact, "bf16_error": error}
     save_file(answers, FIXTURES / f"{name}.answers")
-    print(f"{name}: transformers' own bf16 error is {error:.4f}")
+    print(f"{name}: transformers' own bf16 error is {error.item():.4f}")
 
 
 def from_folder(folder, **options):
