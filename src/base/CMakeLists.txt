@@ -2,6 +2,7 @@ quern_library(base
   clock.cpp
   encoding.cpp
   file_lock.cpp
+  input_file.cpp
   mapped_file.cpp
   npy_writer.cpp
   output_file.cpp

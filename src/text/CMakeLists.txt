@@ -24,6 +24,15 @@ quern_library(tokenizer
 target_link_libraries(quern_tokenizer PRIVATE
   nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
+quern_library(corpus
+  corpus/corpus.cpp
+  corpus/csv.cpp
+  corpus/json_lines.cpp
+  corpus/line_reader.cpp
+  corpus/row_parser.cpp
+  USES quern_tokenizer)
+target_link_libraries(quern_corpus PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)
+
 quern_library(chat
   chat/channel_parser.cpp
   chat/formats.cpp

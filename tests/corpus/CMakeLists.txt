@@ -1,0 +1,1 @@
+quern_test(corpus corpus_test.cpp USES quern_corpus)
