@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "checkpoint/container.h"
+#include "checkpoint/encoder_layouts.h"
 #include "checkpoint/file_checks.h"
 #include "checkpoint/gemma4_layouts.h"
 #include "checkpoint/gguf_families.h"
@@ -41,6 +42,8 @@ Checkpoint open_safetensors(const Container& container) {
     adapt_original_gpt_oss(checkpoint);
   } else if (checkpoint.config.text("model_type", "") == "gpt_oss") {
     adapt_gpt_oss(checkpoint);
+  } else if (encoder_family(checkpoint.config) != EncoderFamily::none) {
+    adapt_encoder(checkpoint);
   } else if (is_gemma4(checkpoint.config)) {
     adapt_gemma4(checkpoint);
   }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/encoder_layouts.h"
 #include "checkpoint/file_checks.h"
 #include "checkpoint/gemma4_layouts.h"
 #include "checkpoint/gguf.h"
@@ -33,7 +34,8 @@ class Translator {
       translate_gemma4();
     } else {
       fail(Fault::unsupported,
-           "{}: architecture {} is not supported; expected llama, qwen3, gpt-oss or gemma4",
+           "{}: architecture {} is not supported; expected llama, qwen3, gpt-oss, gemma4, "
+           "gemma-embedding, gemma-embedding2 or bert",
            metadata_.source(), printable(architecture_));
     }
     return config_;
@@ -224,6 +226,7 @@ void infer_from_tensors(Checkpoint& checkpoint) {
 
 Checkpoint open_gguf(const std::filesystem::path& file) {
   const std::vector<GgufFile> parts = open_gguf_parts(file);
+  if (is_encoder_gguf(parts.front())) return open_encoder_gguf(file, parts);
   Checkpoint checkpoint{
       .path = file, .format = "GGUF", .config = Translator(parts.front()).translate()};
   const bool gemma4 = is_gemma4(checkpoint.config);

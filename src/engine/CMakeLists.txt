@@ -2,6 +2,7 @@ quern_library(devices devices.cpp USES quern_cpu quern_reference)
 
 quern_library(engine
   benchmark.cpp
+  embedder.cpp
   encoder.cpp
   generator.cpp
   measurement.cpp

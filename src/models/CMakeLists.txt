@@ -1,5 +1,8 @@
 quern_library(models
+  bert.cpp
   decoder.cpp
+  embedding_gemma.cpp
+  encoders.cpp
   gemma4.cpp
   gpt_oss.cpp
   llama.cpp

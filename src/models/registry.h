@@ -17,6 +17,9 @@ struct Network {
   int vocabulary() const { return graph.values[graph.output].width; }
 };
 
+/// Whether a config is of a family that `trace_network` takes.
+bool is_decoder(const Config& config);
+
 /// Refuses a config.json of a family that quern does not run, before its weights are downloaded.
 void check_family(const std::filesystem::path& config_file);
 

@@ -19,7 +19,10 @@ constexpr std::array kCompanions = {kConfig,
                                     "generation_config.json",
                                     "special_tokens_map.json",
                                     "chat_template.jinja",
-                                    "chat_template.json"};
+                                    "chat_template.json",
+                                    "modules.json",
+                                    "sentence_bert_config.json",
+                                    "config_sentence_transformers.json"};
 
 // The usual balance of size and quality first, then the nearest to it.
 constexpr std::array kDefaultOrder = {"Q4_K_M", "MXFP4",  "Q4_K_S", "Q4_0", "IQ4_XS",
@@ -106,6 +109,11 @@ std::string default_quantization(const std::vector<GgufVariant>& variants) {
   return {};
 }
 
+// sentence-transformers keeps each module in a folder such as "2_Dense".
+bool is_module_file(const std::string& file, std::string_view name) {
+  return starts_like(file, "#_") && file.substr(file.find('/') + 1) == name;
+}
+
 bool is_top_safetensors(const std::string& file) {
   return file.ends_with(".safetensors") && file.find('/') == std::string::npos;
 }
@@ -175,6 +183,11 @@ FileNames companion_files(const FileNames& files) {
   FileNames companions;
   for (const char* file : kCompanions) {
     if (files.contains(file)) companions.insert(file);
+  }
+  for (const std::string& file : files) {
+    if (is_module_file(file, kConfig) || is_module_file(file, "model.safetensors")) {
+      companions.insert(file);
+    }
   }
   return companions;
 }

@@ -40,7 +40,8 @@ GgufVariant choose_variant(const ModelName& name, const FileNames& files);
 /// Whether `name` means a GGUF file rather than the folder.
 bool means_gguf(const ModelName& name, const FileNames& files);
 
-/// The small files that come with safetensors: config, vocabulary, template and shard index.
+/// The small files that come with safetensors: config, vocabulary, template, shard index, and
+/// the modules of sentence-transformers.
 FileNames companion_files(const FileNames& files);
 
 /// The safetensors that there should be, whether listed or not. The companion files must be in

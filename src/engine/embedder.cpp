@@ -1,0 +1,270 @@
+#include "engine/embedder.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <ranges>
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/file_checks.h"
+
+namespace quern {
+namespace {
+
+// A step has room for a vector in every so many tokens; shorter inputs leave it partly empty.
+constexpr int kTokensPerInput = 16;
+
+EncoderWorkload workload_of(const EncoderNetwork& network, const EmbedderOptions& options) {
+  if (options.context > network.positions) {
+    fail(Fault::usage, "--context {} is beyond the model's {} positions", *options.context,
+         network.positions);
+  }
+  return {.longest = options.context.value_or(network.context),
+          .tokens_per_result = kTokensPerInput,
+          .total = options.total,
+          .memory = options.memory,
+          .deterministic = options.deterministic};
+}
+
+// Any model may be told which side of a search a text is on, whether or not it cares.
+std::string prompt_of_task(const std::map<std::string, std::string>& prompts,
+                           const std::string& task) {
+  if (prompts.contains(task)) return prompts.at(task);
+  if (task == "query") return "";
+  if (task == "document") {
+    for (const char* name : {"passage", "corpus"}) {
+      if (prompts.contains(name)) return prompts.at(name);
+    }
+    return "";
+  }
+  auto known = prompts;
+  known.insert({{"query", ""}, {"document", ""}});
+  fail(Fault::usage, "the model has no task {}; it has {}", printable(task),
+       fmt::join(std::views::keys(known), ", "));
+}
+
+std::string with_title(std::string prompt, const std::string& title) {
+  constexpr std::string_view kUntitled = "title: none";
+  const size_t at = prompt.find(kUntitled);
+  if (at == std::string::npos) {
+    fail(Fault::usage, "the prompt {:?} has no place for a title; put the title in the text",
+         prompt);
+  }
+  return title.empty() ? prompt : prompt.replace(at, kUntitled.size(), "title: " + title);
+}
+
+double dot(std::span<const float> left, std::span<const float> right) {
+  return std::transform_reduce(left.begin(), left.end(), right.begin(), 0.0, std::plus(),
+                               std::multiplies<double>());
+}
+
+// What divides a vector to normalise it. As in PyTorch, zeros stay zeros.
+double length_of(std::span<const float> vector) {
+  return std::max(std::sqrt(dot(vector, vector)), 1e-12);
+}
+
+[[noreturn]] void refuse_result(const std::string& input) {
+  fail(Fault::bad_input,
+       "the model's result for {} is not finite; `quern verify` tells whether the weights are "
+       "damaged or the device is at fault",
+       input);
+}
+
+std::string document_name(size_t index) {
+  return fmt::format("document {}", index + 1);
+}
+
+template <typename Action>
+auto naming(const std::string& input, const Action& action) try {
+  return action();
+} catch (const Error& error) {
+  fail(error.fault(), "{}{} {}", input, error.fault() == Fault::context_overflow ? "" : ":",
+       error.what());
+}
+
+}  // namespace
+
+Embedder::Embedder(const std::filesystem::path& path, std::unique_ptr<Backend> backend,
+                   const EmbedderOptions& options)
+    : Embedder(trace_encoder(open_checkpoint(path)), path, std::move(backend), options) {}
+
+Embedder::Embedder(EncoderNetwork network, std::filesystem::path path,
+                   std::unique_ptr<Backend> backend, const EmbedderOptions& options)
+    : path_(std::move(path)),
+      backend_(std::move(backend)),
+      network_(std::move(network)),
+      encoder_(network_.graph, *backend_, workload_of(network_, options)) {
+  if (limit() > network_.context) {
+    network_.notes.push_back(fmt::format("--context {} is beyond the model's limit of {} tokens",
+                                         limit(), network_.context));
+  }
+}
+
+Embedder::~Embedder() = default;
+
+int Embedder::dimensions(std::optional<int> asked) const {
+  if (network_.reranker) {
+    fail(Fault::unsupported,
+         "{} is a reranker, which gives scores and no vectors; use `quern rerank`", path_.string());
+  }
+  const int dimensions = asked.value_or(encoder_.width());
+  if (dimensions < 1 || dimensions > encoder_.width()) {
+    fail(Fault::usage, "cannot give {} dimensions; the model's vectors have {}", dimensions,
+         encoder_.width());
+  }
+  return dimensions;
+}
+
+const Tokenizer& Embedder::tokenizer() const {
+  const std::lock_guard lock(tokenizer_mutex_);
+  if (tokenizer_) return *tokenizer_;
+  std::unique_ptr<Tokenizer> loaded = load_tokenizer(open_text_assets(path_).vocabulary);
+  if (!loaded) {
+    fail(Fault::bad_input, "{} has no vocabulary; put the model's tokenizer.json beside it",
+         path_.string());
+  }
+  if (network_.modules.lower_case && loaded->encode("A", {}) != loaded->encode("a", {})) {
+    fail(Fault::unsupported,
+         "{}: do_lower_case in sentence_bert_config.json needs a tokenizer that lowers case itself",
+         path_.string());
+  }
+  tokenizer_ = std::move(loaded);
+  return *tokenizer_;
+}
+
+std::vector<TokenId> Embedder::encode(std::string_view text) const {
+  return tokenizer().encode(text, {.add_special = false, .parse_special = false});
+}
+
+TaskPrompt Embedder::prompt(const std::optional<std::string>& task,
+                            const std::optional<std::string>& title) const {
+  const SentenceModules& modules = network_.modules;
+  TaskPrompt prompt;
+  if (title) {
+    prompt.text = with_title(prompt_of_task(modules.prompts, task.value_or("document")), *title);
+  } else if (task || modules.default_task) {
+    prompt.text = prompt_of_task(modules.prompts, task ? *task : *modules.default_task);
+  }
+  if (!modules.include_prompt && !prompt.text.empty()) {
+    const std::vector<TokenId> alone = tokenizer().encode(prompt.text, {.parse_special = false});
+    const bool closed = !alone.empty() && tokenizer().is_special(alone.back());
+    prompt.unpooled = static_cast<int>(alone.size()) - (closed ? 1 : 0);
+  }
+  return prompt;
+}
+
+Sequence Embedder::tokenize(std::string_view text, const TaskPrompt& prompt,
+                            Overflow overflow) const {
+  // Joined first, since the prompt's last space belongs to the text's first word.
+  const std::vector<TokenId> tokens = encode(prompt.text + std::string(text));
+  return within_limit(tokenizer().frame(tokens, limit()), prompt.unpooled, overflow);
+}
+
+Sequence Embedder::sequence_of(std::vector<TokenId> tokens) const {
+  const size_t count = tokens.size();
+  return within_limit({std::move(tokens), std::vector<TokenId>(count), count}, 0, Overflow::refuse);
+}
+
+Sequence Embedder::within_limit(FramedTokens tokens, int unpooled, Overflow overflow) const {
+  const int length = static_cast<int>(tokens.ids.size());
+  if (length > limit() || (overflow == Overflow::refuse && tokens.uncut_size > tokens.ids.size())) {
+    fail(Fault::context_overflow, "has {} tokens, but the model takes {}", tokens.uncut_size,
+         limit());
+  }
+  if (length == 0) fail(Fault::bad_input, "there are no tokens to embed");
+  for (const TokenId id : tokens.ids) {
+    if (id >= 0 && id < network_.vocabulary) continue;
+    fail(Fault::bad_input, "token {} is outside the model's vocabulary of {}", id,
+         network_.vocabulary);
+  }
+  const int last = network_.reranker ? 0 : length - 1;
+  Sequence sequence{.tokens = std::move(tokens.ids),
+                    .results = {{.first = std::min(unpooled, last), .last = last}}};
+  if (!network_.reads_coordinates) return sequence;
+  sequence.coordinates.resize(length);
+  for (int row = 0; row < length; ++row) {
+    sequence.coordinates[row][kPositionAxis] = row;
+    sequence.coordinates[row][kSegmentAxis] = tokens.types[row] == 0 ? 0 : 1;
+  }
+  return sequence;
+}
+
+void Embedder::embed(std::span<const Sequence> inputs, std::span<float> vectors,
+                     const VectorOptions& options) {
+  const size_t kept = dimensions(options.dimensions);
+  const size_t width = encoder_.width();
+  if (vectors.size() != inputs.size() * kept) {
+    fail(Fault::internal, "{} vectors of {} do not fill {} numbers", inputs.size(), kept,
+         vectors.size());
+  }
+  if (kept < width) whole_vectors_.resize(inputs.size() * width);
+  const std::span<float> whole = kept < width ? whole_vectors_ : vectors;
+  encoder_.run(inputs, whole);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const std::span<const float> vector = whole.subspan(index * width, kept);
+    const double length = length_of(vector);
+    if (!std::isfinite(length)) {
+      refuse_result(options.name_of ? options.name_of(index) : fmt::format("input {}", index + 1));
+    }
+    const auto factor = static_cast<float>(network_.modules.normalize ? 1 / length : 1);
+    std::ranges::transform(vector, &vectors[index * kept],
+                           [=](float number) { return number * factor; });
+  }
+}
+
+std::vector<float> Embedder::rerank(std::string_view query, std::span<const std::string> documents,
+                                    Overflow overflow) {
+  tokenizer();  // its errors are no input's
+  return network_.reranker ? score_pairs(query, documents, overflow)
+                           : score_vectors(query, documents, overflow);
+}
+
+std::vector<float> Embedder::score_pairs(std::string_view query,
+                                         std::span<const std::string> documents,
+                                         Overflow overflow) {
+  const std::string prompted = prompt({}).text.append(query);
+  const std::vector<TokenId> first = naming("the query", [&] { return encode(prompted); });
+  std::vector<Sequence> pairs;
+  for (const std::string& document : documents) {
+    pairs.push_back(naming("the query with " + document_name(pairs.size()), [&] {
+      return within_limit(tokenizer().frame(first, encode(document), limit()), 0, overflow);
+    }));
+  }
+  std::vector<float> scores(pairs.size());
+  encoder_.run(pairs, scores);
+  for (size_t index = 0; index < scores.size(); ++index) {
+    if (!std::isfinite(scores[index])) refuse_result(document_name(index));
+    if (network_.modules.sigmoid_scores) scores[index] = 1 / (1 + std::exp(-scores[index]));
+  }
+  return scores;
+}
+
+std::vector<float> Embedder::score_vectors(std::string_view query,
+                                           std::span<const std::string> documents,
+                                           Overflow overflow) {
+  const auto name_of = [](size_t row) { return row == 0 ? "the query" : document_name(row - 1); };
+  std::vector<Sequence> inputs;
+  const auto add = [&](std::string_view text, const TaskPrompt& task) {
+    inputs.push_back(
+        naming(name_of(inputs.size()), [&] { return tokenize(text, task, overflow); }));
+  };
+  add(query, prompt("query"));
+  const TaskPrompt document_prompt = prompt("document");
+  for (const std::string& document : documents) add(document, document_prompt);
+
+  const size_t width = dimensions();
+  std::vector<float> vectors(inputs.size() * width);
+  embed(inputs, vectors, {.name_of = name_of});
+  const auto vector = [&](size_t row) { return std::span(vectors).subspan(row * width, width); };
+  std::vector<float> scores;
+  for (size_t row = 1; row < inputs.size(); ++row) {
+    const double lengths = length_of(vector(0)) * length_of(vector(row));
+    scores.push_back(static_cast<float>(dot(vector(0), vector(row)) / lengths));
+  }
+  return scores;
+}
+
+}  // namespace quern
