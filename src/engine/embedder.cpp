@@ -77,14 +77,6 @@ std::string document_name(size_t index) {
   return fmt::format("document {}", index + 1);
 }
 
-template <typename Action>
-auto naming(const std::string& input, const Action& action) try {
-  return action();
-} catch (const Error& error) {
-  fail(error.fault(), "{}{} {}", input, error.fault() == Fault::context_overflow ? "" : ":",
-       error.what());
-}
-
 }  // namespace
 
 Embedder::Embedder(const std::filesystem::path& path, std::unique_ptr<Backend> backend,
@@ -119,6 +111,7 @@ int Embedder::dimensions(std::optional<int> asked) const {
 }
 
 const Tokenizer& Embedder::tokenizer() const {
+  if (tokenizer_read_) return *tokenizer_;
   const std::lock_guard lock(tokenizer_mutex_);
   if (tokenizer_) return *tokenizer_;
   std::unique_ptr<Tokenizer> loaded = load_tokenizer(open_text_assets(path_).vocabulary);
@@ -132,6 +125,7 @@ const Tokenizer& Embedder::tokenizer() const {
          path_.string());
   }
   tokenizer_ = std::move(loaded);
+  tokenizer_read_ = true;
   return *tokenizer_;
 }
 

@@ -1,6 +1,7 @@
 // Texts and media to vectors, and documents to scores.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -12,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "engine/encoder.h"
 #include "models/encoders.h"
 #include "text/tokenizer.h"
@@ -39,6 +41,15 @@ struct VectorOptions {
   /// Names an input in an error, by its index in the call: "line 12 of corpus.txt".
   std::function<std::string(size_t)> name_of;
 };
+
+/// Runs `action`, and puts the name of an input before the message of any error.
+template <typename Action>
+auto naming(const std::string& input, const Action& action) try {
+  return action();
+} catch (const Error& error) {
+  fail(error.fault(), "{}{} {}", input, error.fault() == Fault::context_overflow ? "" : ":",
+       error.what());
+}
 
 /// An embedding model or a reranker on one device. The const functions may be called from any
 /// threads, also while one other thread is in a function that is not const.
@@ -97,6 +108,7 @@ class Embedder {
   EncoderNetwork network_;
   Encoder encoder_;
   mutable std::mutex tokenizer_mutex_;
+  mutable std::atomic<bool> tokenizer_read_ = false;  // spares tokenizing threads the lock
   mutable std::unique_ptr<Tokenizer> tokenizer_;
   std::vector<float> whole_vectors_;  // before they are cut to fewer dimensions
 };
