@@ -96,20 +96,21 @@ std::optional<Picture> read_ppm(const MediaSource& source, Subprocess& output) {
 void decode_run(const MediaSource& source, std::span<const Packet> packets,
                 std::span<const int64_t> wanted,
                 const std::function<void(int64_t, Picture)>& take) {
-  Ffmpeg::Options input = {"-xerror"};
+  // Recorded calls change size midway, and new filters would count frames from 0 again.
+  Ffmpeg::Options input = {"-xerror", "-reinit_filter", "0"};
   const int64_t first = worth_seeking(packets, 0, wanted.front()) ? wanted.front() : 0;
   if (first > 0) {
     const double just_before = (packets[first - 1].start + packets[first].start) / 2;
     input.insert(input.end(), {"-ss", fmt::format("{:.6f}", just_before)});
   }
   std::vector<std::string> tests;
+  tests.reserve(wanted.size());
   for (const int64_t index : wanted) tests.push_back(fmt::format("eq(n,{})", index - first));
-  // Timed anew at one a second, the frames are neither dropped nor repeated on their way out.
-  const std::string filters = fmt::format("select='{}',setpts=N/TB", fmt::join(tests, "+"));
+  const std::string filters = fmt::format("select='{}',scale", fmt::join(tests, "+"));
   Ffmpeg ffmpeg(
       source, input,
-      {"-map", "0:V:0", "-vf", filters, "-r", "1", "-frames:v", std::to_string(wanted.size()),
-       "-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe"});
+      {"-map", "0:V:0", "-vf", filters, "-fps_mode", "passthrough", "-frames:v",
+       std::to_string(wanted.size()), "-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe"});
   for (const int64_t index : wanted) {
     std::optional<Picture> picture = read_ppm(source, ffmpeg.output());
     if (!picture) {

@@ -28,21 +28,22 @@ bool is_placeholder(uint32_t length) {
 // Returns the position of the samples' length, if that is only a placeholder.
 std::optional<int64_t> check_wav(const MediaSource& source) {
   const auto bytes = source.bytes();
-  for (size_t at = 12; at + 8 <= bytes.size();) {
-    const auto length = read_as<uint32_t>(&bytes[at + 4]);
-    const size_t rest = bytes.size() - at - 8;
-    if (has_tag(bytes, at, "ds64") && rest >= 16 && read_as<uint64_t>(&bytes[at + 16]) > rest)
-      break;
-    if (has_tag(bytes, at, "data")) {
-      if (has_tag(bytes, 0, "RF64") || (length == 0 && has_tag(bytes, at + 8, "LIST"))) return {};
-      if (rest > UINT32_MAX) source.refuse("it is beyond WAV's 4 GiB: convert it to FLAC");
-      if (is_placeholder(length)) return at + 4;
-      if (length > rest) break;
-      return {};
-    }
-    at += 8 + round_up<size_t>(length, 2);
+  size_t at = 12;
+  while (at + 8 <= bytes.size() && !has_tag(bytes, at, "data")) {
+    at += 8 + round_up<size_t>(read_as<uint32_t>(&bytes[at + 4]), 2);
   }
-  source.refuse(kCutShort);
+  if (at + 8 > bytes.size()) source.refuse(kCutShort);
+  const size_t rest = bytes.size() - at - 8;
+  if (has_tag(bytes, 12, "ds64") && at >= 36) {  // RF64 has its lengths here, in 64 bits
+    if (read_as<uint64_t>(&bytes[28]) > rest) source.refuse(kCutShort);
+    return std::nullopt;
+  }
+  if (rest > UINT32_MAX) source.refuse("it is beyond WAV's 4 GiB: convert it to FLAC");
+  const auto length = read_as<uint32_t>(&bytes[at + 4]);
+  const bool only_tags_follow = has_tag(bytes, at + 8, "LIST");
+  if (is_placeholder(length) && !only_tags_follow) return at + 4;
+  if (length > rest) source.refuse(kCutShort);
+  return std::nullopt;
 }
 
 // Many recorders never mark the last page as such, so only a partial page shows a cut.
