@@ -8,6 +8,7 @@ add_executable(quern
   downloads.cpp
   inputs.cpp
   inspect.cpp
+  inspect_media.cpp
   json.cpp
   line_editor.cpp
   main.cpp
@@ -19,7 +20,8 @@ add_executable(quern
   values.cpp
   verify.cpp)
 target_link_libraries(quern PRIVATE
-  quern_engine quern_hub CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::libedit)
+  quern_engine quern_hub quern_media
+  CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::libedit)
 # CLI11 takes far longer to optimize than it ever takes to run.
 set_source_files_properties(parse.cpp PROPERTIES
   COMPILE_OPTIONS -O0

@@ -57,7 +57,8 @@ struct TokenizeCommand {
 };
 
 struct InspectCommand {
-  ModelArguments model;
+  ModelArguments model;  // its name may be that of a picture, a recording or a video
+  std::optional<std::string> dump_file;
   bool json = false;
 };
 

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/inputs.h"
+#include "cli/inspect_media.h"
 #include "cli/json.h"
 
 namespace quern::cli {
@@ -102,6 +103,7 @@ void print_json(const Checkpoint& checkpoint, const Model& model) {
 }  // namespace
 
 void execute(const InspectCommand& command) {
+  if (names_media(command)) return inspect_media(command);
   const Checkpoint checkpoint = open_checkpoint(locate(command.model));
   const Network network = trace_network(checkpoint);
   if (command.json) return print_json(checkpoint, plan_model(network, command.model));

@@ -161,6 +161,9 @@ void describe(const Arguments& args, TokenizeCommand& tokenize) {
 
 void describe(const Arguments& args, InspectCommand& inspect) {
   add_model(args, inspect.model);
+  args.text("--dump", "FILE",
+            "For media in place of MODEL: write its pixels, samples or frames as .npy",
+            inspect.dump_file);
   add_json(args, inspect.json);
 }
 
@@ -225,7 +228,7 @@ Command parse_command(int argc, const char* const* argv) {
   add_command<RunCommand>(app, "run", "Answer a prompt, or chat", chosen);
   add_command<ScoreCommand>(app, "score", "Give the perplexity and logits of a text", chosen);
   add_command<TokenizeCommand>(app, "tokenize", "Give the token ids of a text", chosen);
-  add_command<InspectCommand>(app, "inspect", "Describe a model and the memory it takes", chosen);
+  add_command<InspectCommand>(app, "inspect", "Describe a model and its memory, or media", chosen);
   add_command<VerifyCommand>(app, "verify", "Check a device against the reference", chosen);
   add_command<BenchCommand>(app, "bench", "Time prefill and decode", chosen);
   add_command<PullCommand>(app, "pull", "Download or update a model from the hub", chosen);
