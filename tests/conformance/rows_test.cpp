@@ -1,4 +1,4 @@
-// The ops that take no product with a matrix or a cache.
+// The ops that read neither a packed matrix nor a cache.
 #include <array>
 #include <cmath>
 #include <vector>
