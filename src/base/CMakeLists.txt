@@ -3,6 +3,7 @@ quern_library(base
   encoding.cpp
   file_lock.cpp
   input_file.cpp
+  json_shape.cpp
   mapped_file.cpp
   npy_writer.cpp
   output_file.cpp

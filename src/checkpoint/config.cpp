@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_shape.h"
 #include "checkpoint/file_checks.h"
 
 namespace quern {
@@ -14,23 +15,6 @@ using nlohmann::json;
 
 constexpr int kDeepestNesting = 64;
 constexpr size_t kLargestDocument = 100'000'000;
-
-// Copying JSON recurses, so depth must be bounded before anything is built.
-bool nests_too_deeply(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size() && depth <= kDeepestNesting; ++i) {
-    const char c = text[i];
-    if (c == '"') in_string = !in_string;
-    if (in_string) {
-      if (c == '\\') ++i;
-      continue;
-    }
-    if (c == '[' || c == '{') ++depth;
-    if (c == ']' || c == '}') --depth;
-  }
-  return depth > kDeepestNesting;
-}
 
 std::string describe(const json& value) {
   if (value.is_string()) return printable(value.get_ref<const std::string&>());
@@ -63,7 +47,7 @@ Config Config::parse(std::string_view text, std::string source) {
     fail(Fault::bad_input, "{} holds {} bytes of JSON; expected at most {}", source, text.size(),
          kLargestDocument);
   }
-  if (nests_too_deeply(text)) {
+  if (measure_json(text).depth > kDeepestNesting) {
     fail(Fault::bad_input, "{} nests deeper than {} levels", source, kDeepestNesting);
   }
   json values;

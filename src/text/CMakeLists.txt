@@ -34,12 +34,14 @@ quern_library(corpus
 target_link_libraries(quern_corpus PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)
 
 quern_library(chat
+  chat/call_syntax.cpp
   chat/channel_parser.cpp
   chat/formats.cpp
   chat/harmony_format.cpp
   chat/harmony_parser.cpp
   chat/template_format.cpp
   chat/think_parser.cpp
+  chat/tools.cpp
   chat/utf8_stream.cpp
   jinja/budget.cpp
   jinja/characters.cpp

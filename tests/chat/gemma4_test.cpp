@@ -32,10 +32,7 @@ class Gemma4Chat : public ::testing::Test {
     return tokenizer->encode(text, {.add_special = false, .parse_special = parse_special});
   }
 
-  std::unique_ptr<Tokenizer> tokenizer =
-      byte_tokenizer({"<eos>", "<bos>", "<|tool_call>", "<tool_call|>", "<|tool_response>",
-                      "<|\"|>", "<|think|>", "<|channel>", "<channel|>", "<|turn>", "<turn|>",
-                      "<image|>", "<|image|>", "<|audio|>", "<|video|>"});
+  std::unique_ptr<Tokenizer> tokenizer = gemma4_tokenizer();
 };
 
 TEST_F(Gemma4Chat, KeepsThoughtsAndCallsOutOfTheAnswer) {
@@ -57,11 +54,9 @@ TEST_F(Gemma4Chat, KeepsThoughtsAndCallsOutOfTheAnswer) {
       {"<|channel>thought\n<channel|>", "Four.", {"", "Four."}},
       {"<|channel>thought\n", "Hm.<channel|>Four.", {"Hm.", "Four."}},
       {"<|channel>", "thought\nHm.<channel|>Four.", {"Hm.", "Four."}},
-      {"",
-       "Wait.<|tool_call>call:f{a:<|\"|>x<|\"|>}<tool_call|><|tool_response>",
-       {"call:f{a:<|\"|>x<|\"|>}", "Wait."}},
-      {"", "<|tool_call>call:f{<channel|>cut", {"call:f{<channel|>cut", ""}},
-      {"<|channel>thought\n", "a<|tool_call>b<tool_call|>c<channel|>d", {"a\n\nb\n\nc", "d"}},
+      {"", "Wait.<|tool_call>call:f{a:<|\"|>x<|\"|>}<tool_call|><|tool_response>", {"", "Wait."}},
+      {"", "<|tool_call>call:f{<channel|>cut", {"", ""}},
+      {"<|channel>thought\n", "a<|tool_call>b<tool_call|>c<channel|>d", {"a\n\nc", "d"}},
   };
   for (const auto& [prompt, generated, reply] : cases) {
     EXPECT_EQ(parse_reply(*load()->parser(encode(prompt)), encode(generated)), reply) << generated;
@@ -100,8 +95,7 @@ TEST_F(Gemma4Chat, WritesOnePlaceholderForEachAttachmentOrRefuses) {
               HasSubstr("within its text"));
   tokenizer = byte_tokenizer({"<|image|>"});
   EXPECT_THAT(error_of([&] { prompt("[]", kWithMedia); }), HasSubstr("takes no video"));
-  tokenizer = byte_tokenizer({"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>",
-                              "<|return|>", "<|call|>"});
+  tokenizer = harmony_tokenizer();
   EXPECT_THAT(error_of([&] { prompt("[]", kWithMedia); }), HasSubstr("only text"));
 }
 

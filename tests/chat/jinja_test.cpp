@@ -31,13 +31,9 @@ std::string repeated(std::string_view text, int count) {
   return result;
 }
 
-/// As in tests/oracle/chat_templates.py.
 std::string digest(std::string_view source, const Json& context) {
   try {
-    const Text text = render_with(source, context);
-    uint64_t state = 0xCBF29CE484222325;
-    for (const unsigned char byte : text.view()) state = (state ^ byte) * 0x100000001B3;
-    return fmt::format("{:016x}", state);
+    return testing::digest(render_with(source, context).view());
   } catch (const Error&) {
     return "refused";
   }

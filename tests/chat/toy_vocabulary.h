@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <ctime>
 #include <memory>
 #include <span>
@@ -16,6 +18,13 @@ inline std::tm fixture_time() {
   return {.tm_min = 30, .tm_hour = 9, .tm_mday = 5, .tm_mon = 7, .tm_year = 125, .tm_wday = 2};
 }
 
+/// As in tests/oracle/chat_templates.py.
+inline std::string digest(std::string_view text) {
+  uint64_t state = 0xCBF29CE484222325;
+  for (const unsigned char byte : text) state = (state ^ byte) * 0x100000001B3;
+  return fmt::format("{:016x}", state);
+}
+
 /// A token for each byte, so that characters and tags are split as finely as they can be.
 inline std::unique_ptr<Tokenizer> byte_tokenizer(std::vector<std::string> special_tokens,
                                                  const std::vector<std::string>& words = {}) {
@@ -23,6 +32,20 @@ inline std::unique_ptr<Tokenizer> byte_tokenizer(std::vector<std::string> specia
   for (int byte = 0; byte < 256; ++byte) vocabulary.tokens.emplace_back(1, static_cast<char>(byte));
   vocabulary.tokens.insert(vocabulary.tokens.end(), words.begin(), words.end());
   return load_tokenizer(vocabulary);
+}
+
+/// With Gemma 4's special tokens.
+inline std::unique_ptr<Tokenizer> gemma4_tokenizer(const std::vector<std::string>& words = {}) {
+  return byte_tokenizer(
+      {"<eos>", "<bos>", "<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>", "<|tool_response>",
+       "<tool_response|>", "<|\"|>", "<|think|>", "<|channel>", "<channel|>", "<|turn>", "<turn|>",
+       "<image|>", "<|image|>", "<|audio|>", "<|video|>"},
+      words);
+}
+
+inline std::unique_ptr<Tokenizer> harmony_tokenizer() {
+  return byte_tokenizer({"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>",
+                         "<|return|>", "<|call|>"});
 }
 
 /// The text of `tokens`, with each special one in square brackets.

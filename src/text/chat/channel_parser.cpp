@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "text/chat/call_syntax.h"
 #include "text/chat/formats.h"
 #include "text/chat/utf8_stream.h"
 
@@ -13,8 +14,16 @@ constexpr std::string_view kOpenChannel = "<|channel>";
 constexpr std::string_view kCloseChannel = "<channel|>";
 constexpr std::string_view kOpenCall = "<|tool_call>";
 constexpr std::string_view kCloseCall = "<tool_call|>";
+constexpr std::string_view kQuote = "<|\"|>";
+constexpr std::string_view kOpenResult = "<|tool_response>";
 constexpr std::string_view kName = "thought\n";
 constexpr std::string_view kSpace = " \t\r\n";
+
+std::string with_quotes_spelled(std::string_view call) {
+  std::string text;
+  for (const char& c : call) text += c == kCallQuote ? kQuote : std::string_view(&c, 1);
+  return text;
+}
 
 class ChannelParser final : public ReplyParser {
  public:
@@ -28,33 +37,57 @@ class ChannelParser final : public ReplyParser {
   }
 
   ReplyDelta push(TokenId token) override {
-    if (std::ranges::count(stop_tokens_, token) > 0) return {};
     const std::string_view bytes = tokenizer_.bytes(token);
-    if (!tokenizer_.is_special(token)) return take(characters_.push(bytes));
-    const bool channel_tag = !in_call_ && (bytes == kOpenChannel || bytes == kCloseChannel);
-    if (!channel_tag && bytes != kOpenCall && bytes != kCloseCall) {
-      return in_call_ ? take(bytes) : ReplyDelta{};  // a call's quotes are special tokens
+    const bool special = tokenizer_.is_special(token);
+    if (std::ranges::count(stop_tokens_, token) > 0) {
+      return {.awaits_results = special && bytes == kOpenResult};
     }
+    if (!special) return take(characters_.push(bytes));
+    const bool call_tag = !in_quotes_ && (bytes == kOpenCall || bytes == kCloseCall);
+    if (call_ && !call_tag) {
+      add_to_call(*call_, bytes);
+      return {};
+    }
+    if (!call_tag && bytes != kOpenChannel && bytes != kCloseChannel) return {};
     ReplyDelta delta = finish();
-    if (channel_tag) {
-      in_channel_ = in_name_ = bytes == kOpenChannel;
-    } else {
-      in_call_ = bytes == kOpenCall;
-    }
+    if (!call_tag) in_channel_ = in_name_ = bytes == kOpenChannel;
+    if (bytes == kOpenCall) call_.emplace();
     return delta;
   }
 
   ReplyDelta finish() override {
     ReplyDelta delta = take(characters_.finish());
+    if (call_) delta = read_call(*call_);
+    call_.reset();
     held_.clear();
-    in_name_ = false;
-    in_words_ = false;
+    in_quotes_ = in_name_ = in_words_ = false;
     return delta;
   }
 
  private:
+  /// Inside a call, any special token but the quote stands for its spelling.
+  void add_to_call(std::string& call, std::string_view special) {
+    call += characters_.finish();
+    if (special == kQuote) {
+      call += kCallQuote;
+      in_quotes_ = !in_quotes_;
+    } else {
+      call += special;
+    }
+  }
+
+  ReplyDelta read_call(std::string_view text) {
+    std::optional<ToolCall> call = parse_call(text);
+    if (!call) return {.malformed_call = with_quotes_spelled(text)};
+    return {.tool_calls = {{calls_++, std::move(call->name), std::move(call->arguments)}}};
+  }
+
   ReplyDelta take(std::string_view text) {
-    if (!in_channel_ && !in_call_) return {.answer = std::string(text)};
+    if (call_) {
+      *call_ += text;
+      return {};
+    }
+    if (!in_channel_) return {.answer = std::string(text)};
     held_ += text;
     if (in_name_) {
       if (held_.size() < kName.size() && kName.starts_with(held_)) return {};
@@ -79,15 +112,24 @@ class ChannelParser final : public ReplyParser {
   const Tokenizer& tokenizer_;
   std::vector<TokenId> stop_tokens_;
   bool in_channel_ = false;
-  bool in_call_ = false;   // which may stand inside a channel
   bool in_name_ = false;   // the channel's name may still be coming
   bool in_words_ = false;  // this section has given some reasoning
   bool has_reasoned_ = false;
   Utf8Stream characters_;
   std::string held_;
+  std::optional<std::string> call_;  // so far; it may stand inside a channel
+  bool in_quotes_ = false;
+  int calls_ = 0;
 };
 
 }  // namespace
+
+std::optional<TokenId> token_awaiting_results(const Tokenizer& tokenizer) {
+  for (const std::string_view tag : {kOpenChannel, kCloseChannel, kOpenCall, kCloseCall, kQuote}) {
+    if (!tokenizer.find(tag)) return std::nullopt;
+  }
+  return tokenizer.find(kOpenResult);
+}
 
 std::unique_ptr<ReplyParser> channel_parser(const Tokenizer& tokenizer,
                                             std::span<const TokenId> prompt,

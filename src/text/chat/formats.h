@@ -3,6 +3,7 @@
 
 #include <ctime>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -31,8 +32,15 @@ std::unique_ptr<ReplyParser> channel_parser(const Tokenizer& tokenizer,
                                             std::span<const TokenId> prompt,
                                             std::vector<TokenId> stop_tokens);
 
-/// Refuses a conversation that is empty, or has an unknown role or a misplaced attachment.
+/// The token after Gemma 4's calls. None unless the vocabulary has all the tags for reading them.
+std::optional<TokenId> token_awaiting_results(const Tokenizer& tokenizer);
+
+/// Refuses a conversation that is empty, has an unknown role, or misplaces an attachment, a call or
+/// a result.
 void check_conversation(const Conversation& conversation);
+
+/// For formats whose calls quern cannot read.
+void refuse_tools(const Conversation& conversation);
 
 /// The media of all attachments, in order.
 std::vector<Medium> attached_media(const Conversation& conversation);

@@ -90,6 +90,7 @@ class HarmonyFormat final : public ChatFormat {
 
   std::vector<TokenId> render(const Conversation& conversation) const override {
     check_conversation(conversation);
+    refuse_tools(conversation);
     if (!attached_media(conversation).empty()) {
       fail(Fault::bad_input, "this model's chat format holds only text; leave out the attachments");
     }

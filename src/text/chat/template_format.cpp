@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "text/chat/formats.h"
+#include "text/chat/tools.h"
 #include "text/jinja/characters.h"
 #include "text/jinja/template.h"
 
@@ -32,9 +33,15 @@ jinja::Value content_of(const Message& message) {
   return parts;
 }
 
-Dict message_fields(const Message& message) {
-  // The role is one of three known words, and some templates spell a token with it: <|user|>.
+Dict message_fields(std::span<const Message> messages, size_t index) {
+  const Message& message = messages[index];
+  // The role is one of four known words, and some templates spell a token with it: <|user|>.
   Dict fields{{Text("role"), Text(message.role)}, {Text("content"), content_of(message)}};
+  if (!message.tool_calls.empty()) fields.emplace_back(Text("tool_calls"), calls_of(message));
+  if (message.role == "tool") {
+    fields.emplace_back(Text("name"), Text(answered_call(messages, index)->name, false));
+    fields.emplace_back(Text("tool_call_id"), Text(message.tool_call_id, false));
+  }
   if (message.reasoning.empty()) return fields;
   const jinja::Value reasoning = Text(message.reasoning, false);
   for (const char* name : {"reasoning_content", "reasoning", "thinking"}) {
@@ -62,7 +69,8 @@ class TemplateFormat final : public ChatFormat {
         bos_token_(assets.bos_token),
         eos_token_(assets.eos_token) {
     std::vector<TokenId> stops = assets.stop_tokens;
-    for (const std::optional<TokenId> token : {tokenizer.find(eos_token_), end_of_turn()}) {
+    for (const std::optional<TokenId> token :
+         {tokenizer.find(eos_token_), end_of_turn(), token_awaiting_results(tokenizer)}) {
       if (token) stops.push_back(*token);
     }
     stop_tokens_ = distinct(std::move(stops));
@@ -71,6 +79,8 @@ class TemplateFormat final : public ChatFormat {
   /// The template alone decides on BOS: the tokenizer adds nothing, so it is never doubled.
   std::vector<TokenId> render(const Conversation& conversation) const override {
     check_conversation(conversation);
+    if (!token_awaiting_results(tokenizer_)) refuse_tools(conversation);
+    if (uses_tools(conversation)) check_writes_tools();
     const std::vector<TokenId> placeholders = placeholders_for(conversation);
     std::vector<TokenId> prompt = tokenizer_.encode(expand(conversation, true).pieces());
     check_placeholders(prompt, placeholders);
@@ -100,12 +110,14 @@ class TemplateFormat final : public ChatFormat {
 
   Text expand(const Conversation& conversation, bool add_generation_prompt) const {
     jinja::List messages;
-    for (const Message& message : conversation.messages) push(messages, message_fields(message));
+    for (size_t i = 0; i < conversation.messages.size(); ++i) {
+      push(messages, message_fields(conversation.messages, i));
+    }
     Dict variables{{Text("messages"), std::move(messages)},
                    {Text("add_generation_prompt"), add_generation_prompt},
                    {Text("bos_token"), Text(bos_token_)},
                    {Text("eos_token"), Text(eos_token_)},
-                   {Text("tools"), jinja::None{}},
+                   {Text("tools"), declarations_of(conversation.tools)},
                    {Text("documents"), jinja::None{}}};
     if (const std::optional<Reasoning> reasoning = conversation.reasoning) {
       const bool thinks = reasoning != Reasoning::off;
@@ -113,6 +125,21 @@ class TemplateFormat final : public ChatFormat {
       if (thinks) variables.emplace_back(Text("reasoning_effort"), Text(effort_name(*reasoning)));
     }
     return jinja::render(source_, variables, clock_());
+  }
+
+  void check_writes_tools() const {
+    const Text text =
+        expand({.messages = {{"user", "A probe."},
+                             {.role = "assistant", .tool_calls = {{"f", R"({"probe_key": 1})"}}},
+                             {"tool", "probe_result"}},
+                .tools = {{R"({"name": "f", "description": "probe_tool"})"}}},
+               true);
+    for (const char* part : {"probe_tool", "probe_key", "probe_result"}) {
+      if (text.view().find(part) != Text::kEnd) continue;
+      fail(Fault::unsupported,
+           "the chat template drops tools, calls or results; use one that takes them, or leave out "
+           "the tools");
+    }
   }
 
   /// The special token that the template puts after an answer. Many checkpoints, GGUF files above
