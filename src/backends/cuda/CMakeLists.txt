@@ -14,20 +14,26 @@ add_library(quern-cuda MODULE
   executor.cpp
   resources.cpp
   schedule.cpp
+  schedule_attention.cpp
+  schedule_products.cpp
+  schedule_rows.cpp
   step_input.cpp
   weights.cpp
   workspace.cpp
   kernels/append.cu
   kernels/decode_attention.cu
+  kernels/embed.cu
   kernels/gemm.cu
   kernels/launch.cpp
   kernels/matvec.cu
+  kernels/normalize.cu
   kernels/probes.cu
   kernels/prompt_attention.cu
   kernels/repack.cu
   kernels/routing.cu
   kernels/rows.cu
   kernels/sampler.cu
+  kernels/strips.cu
   kernels/sum_splits.cu)
 target_link_libraries(quern-cuda PRIVATE quern_graph CUDA::cudart_static)
 target_link_options(quern-cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
@@ -36,6 +42,7 @@ if(CMAKE_CUDA_ARCHITECTURES MATCHES "90")
   add_library(quern_hopper OBJECT
     kernels/hopper_attention.cu
     kernels/hopper_gemm.cu
+    kernels/hopper_wide_attention.cu
     kernels/tensor_map.cpp)
   set_target_properties(quern_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
   target_compile_definitions(quern_hopper PUBLIC QUERN_HOPPER_KERNELS)

@@ -80,6 +80,17 @@ Reason refuses_attention(const Graph& graph, const op::Attention& attention) {
       kLargestHead, head_size);
 }
 
+Reason refuses_norm(const Weight& gain) {
+  if (gain.columns <= NormalizeParams::kLongestRun) return {};
+  return fmt::format("{} spans {} columns, and the limit is {}", gain.name, gain.columns,
+                     NormalizeParams::kLongestRun);
+}
+
+bool norms_whole_rows(const Graph& graph, const op::Add& add) {
+  return !add.right_norm ||
+         graph.weights[add.right_norm->gain].columns == graph.values[add.output].width;
+}
+
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const BackendOptions& options)
@@ -129,6 +140,14 @@ class CudaBackend final : public Backend {
             },
             [&](const op::Experts& experts) { return refuses_experts(graph, experts); },
             [&](const op::Attention& attention) { return refuses_attention(graph, attention); },
+            [&](const op::Norm& norm) { return refuses_norm(graph.weights[norm.norm.gain]); },
+            [&](const op::Affine& affine) {
+              return affine.epsilon ? refuses_norm(graph.weights[affine.gain]) : Reason();
+            },
+            [](const op::Embed& embed) {
+              return embed.mapped && embed.axis ? Reason("a mapped table is read by id alone")
+                                                : Reason();
+            },
             [](const auto&) { return Reason(); },
         },
         op);
@@ -142,10 +161,21 @@ class CudaBackend final : public Backend {
         return graph.weights[linear->projections[0].weight].encoding ==
                graph.weights[linear->projections[1].weight].encoding;
       case Fusion::joined_linear: return linear->projections.size() <= Epilogue::kMostDestinations;
+      case Fusion::gating:
       case Fusion::input_norm:
         return runs_as_matvec(device_, options_.keep_f32, graph, fused, bucket);
-      default: return true;
+      case Fusion::head_transform: return !std::get<op::Attention>(fused).relative_keys;
+      case Fusion::residual: return true;
+      case Fusion::normed_sum: {
+        const auto& add = std::get<op::Add>(fused);
+        return !add.next || norms_whole_rows(graph, add);
+      }
+      case Fusion::input_sum:
+        return bucket.rows(graph.values[linear->input].rows) == 1 && linear->sum &&
+               norms_whole_rows(graph, *linear->sum) &&
+               runs_as_matvec(device_, options_.keep_f32, graph, fused, bucket);
     }
+    return false;
   }
 
   Footprint footprint(const Program& program) const override {

@@ -19,6 +19,8 @@ class GpuExecutor final : public Executor {
   GpuExecutor(const Program& program, const Device& device, const BackendOptions& options,
               const Progress& progress)
       : program_(program),
+        threads_(options.threads),
+        supplied_row_bytes_(supplied_row_bytes(program.graph)),
         footprint_(measure_program(program, device, options)),
         stream_(create_stream()),
         launch_{device, stream_.get()},
@@ -39,6 +41,8 @@ class GpuExecutor final : public Executor {
                     allocate_pinned(program.capacity.adjustments * int64_t{sizeof(Adjustment)}),
                 .tokens = allocate_pinned(most_draws(program) * int64_t{sizeof(int32_t)}),
                 .done = create_event(cudaEventDisableTiming)};
+      for (const Plan& plan : program.plans)
+        flight.inputs.emplace_back(flight.step.get(), program, plan);
     }
     collected_.reserve(most_draws(program));
   }
@@ -130,6 +134,7 @@ class GpuExecutor final : public Executor {
     PinnedMemory adjustments;
     PinnedMemory tokens;
     Event done;
+    std::vector<StepInput> inputs;  // in `step`, for each plan
     size_t draws = 0;
   };
 
@@ -149,26 +154,35 @@ class GpuExecutor final : public Executor {
     send(plan, batch, flight);
     check(cudaGraphLaunch(recording.get(), launch_.stream), "start a step");
     flight.draws = batch.draws.size();
-    if (flight.draws > 0)
-      sample(sampling, sampler_params(program_.plans[plan], flight), batch.draws);
+    if (flight.draws > 0) sample(sampling, sampler_params(plan, flight), batch.draws);
     check(cudaEventRecord(flight.done.get(), launch_.stream), "start a step");
     ++started_;
   }
 
   void send(int plan, const Batch& batch, const Flight& flight) const {
+    const StepInput& input = flight.inputs[plan];
+    const Flight& previous = flights_[(started_ + kDepth - 1) % kDepth];
+    if (input.needs_draws(batch)) check(cudaEventSynchronize(previous.done.get()), "run a step");
     const int64_t bytes =
-        write_step(flight.step.get(), program_, program_.plans[plan].bucket, batch);
+        input.write(batch, reinterpret_cast<const int32_t*>(previous.tokens.get()), threads_);
     copy_bytes(launch_.stream, workspace_.step, flight.step.get(), bytes);
+    // The driver has taken its own copy of memory that is not pinned by the time it returns.
+    for (const Supplied& run : batch.supplied) {
+      copy_bytes(launch_.stream, workspace_.supplied + run.first_row * supplied_row_bytes_,
+                 std::visit([](const void* rows) { return rows; }, run.rows),
+                 run.count * supplied_row_bytes_);
+    }
     if (batch.adjustments.empty()) return;
     std::ranges::copy(batch.adjustments, reinterpret_cast<Adjustment*>(flight.adjustments.get()));
     copy_bytes(launch_.stream, workspace_.adjustments, flight.adjustments.get(),
                std::ssize(batch.adjustments) * int64_t{sizeof(Adjustment)});
   }
 
-  SamplerParams sampler_params(const Plan& plan, const Flight& flight) const {
+  SamplerParams sampler_params(int index, const Flight& flight) const {
+    const Plan& plan = program_.plans[index];
     return {.logits = reinterpret_cast<float*>(workspace_.arena + plan.slots[plan.output].offset),
             .vocabulary = program_.graph.values[plan.output].width,
-            .draws = step_at(workspace_.step, program_, plan.bucket).draws,
+            .draws = schedules_[index].step.draws,
             .adjustments = workspace_.adjustments,
             .states = workspace_.draw_states,
             .tokens = workspace_.drawn_tokens,
@@ -181,6 +195,8 @@ class GpuExecutor final : public Executor {
   }
 
   const Program& program_;
+  int threads_;
+  int64_t supplied_row_bytes_;
   Footprint footprint_;
   Stream stream_;
   Launch launch_;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cuda/kernels/step.h"
 #include "backends/cuda/weights.h"
 #include "backends/cuda/workspace.h"
 #include "graph/backend.h"
@@ -19,6 +20,7 @@ struct Kernel {
 };
 
 struct Schedule {
+  Step step;
   std::vector<Kernel> kernels;
   int64_t scratch_bytes = 0;
 };

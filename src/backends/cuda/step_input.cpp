@@ -4,24 +4,10 @@
 
 #include "backends/cuda/resources.h"
 #include "base/error.h"
+#include "base/threads.h"
 
 namespace quern::cuda {
 namespace {
-
-// The page tables come last, because only their length varies much.
-Step carve_step(Carver& memory, const Program& program, const Bucket& bucket) {
-  const int spans = std::min(program.capacity.spans, bucket.tokens);
-  const int64_t groups = std::ssize(program.graph.cache_groups);
-  return {.counts = memory.take<StepCounts>(1),
-          .tokens = memory.take<int32_t>(bucket.tokens),
-          .span_of_row = memory.take<int32_t>(bucket.tokens),
-          .spans = memory.take<Span>(spans),
-          .wanted = memory.take<int32_t>(bucket.wanted),
-          .draws = memory.take<Draw>(bucket.wanted),
-          .origins = memory.take<int32_t>(groups * spans),
-          .pages = memory.take<int32_t>(groups * program.capacity.page_entries),
-          .span_capacity = spans};
-}
 
 constexpr int64_t kAlignment = 16;
 
@@ -31,54 +17,148 @@ T* writable(const T* pointer) {
   return const_cast<T*>(pointer);
 }
 
+template <typename T>
+bool has_op(const std::vector<Op>& ops, bool (*matches)(const T&) = nullptr) {
+  return std::ranges::any_of(ops, [&](const Op& op) {
+    const T* typed = std::get_if<T>(&op);
+    return typed != nullptr && (matches == nullptr || matches(*typed));
+  });
+}
+
+bool reads_coordinates(const Graph& graph) {
+  return has_op<op::Embed>(graph.ops, [](const op::Embed& op) { return op.axis.has_value(); }) ||
+         has_op<op::Rotate>(graph.ops,
+                            [](const op::Rotate& op) { return op.rope.axis_ends.has_value(); });
+}
+
+int64_t row_bytes(const Weight& table) {
+  return row_size(table.encoding, table.columns).total();
+}
+
 }  // namespace
 
-Step step_at(uint8_t* base, const Program& program, const Bucket& bucket) {
+StepInput::StepInput(uint8_t* base, const Program& program, const Plan& plan)
+    : base_(base), program_(&program), bucket_(plan.bucket) {
+  const Graph& graph = program.graph;
+  const int spans = std::min(program.capacity.spans, bucket_.tokens);
+  const int64_t groups = std::ssize(graph.cache_groups);
   Carver memory(base, kAlignment);
-  return carve_step(memory, program, bucket);
+  const auto take_if = [&](bool needed, int count) {
+    return needed ? memory.take<int32_t>(count) : nullptr;
+  };
+  step_ = {.counts = memory.take<StepCounts>(1),
+           .tokens = memory.take<int32_t>(bucket_.tokens),
+           .span_of_row = memory.take<int32_t>(bucket_.tokens),
+           .spans = memory.take<Span>(spans),
+           .wanted = memory.take<int32_t>(bucket_.wanted),
+           .draws = memory.take<Draw>(bucket_.wanted),
+           .pool_starts = take_if(has_op<op::Pool>(plan.ops), bucket_.wanted),
+           .coordinates = take_if(reads_coordinates(graph), bucket_.tokens * kAxes),
+           .supplied_until = take_if(has_op<op::Supply>(plan.ops), bucket_.tokens),
+           .origins = memory.take<int32_t>(groups * spans),
+           .span_capacity = spans};
+  for (const Op& op : plan.ops) {
+    const auto* embed = std::get_if<op::Embed>(&op);
+    if (embed == nullptr || !embed->mapped) continue;
+    const Weight& table = graph.weights[embed->table];
+    const int rows = bucket_.rows(graph.values[embed->output].rows);
+    lookups_.push_back({&table, embed->output, memory.take(rows * row_bytes(table))});
+  }
+  // The page tables come last, because only their length varies much.
+  step_.pages = memory.take<int32_t>(groups * program.capacity.page_entries);
+  capacity_ = memory.used();
+}
+
+const uint8_t* StepInput::mapped_rows(ValueId value) const {
+  return std::ranges::find(lookups_, value, &Lookup::value)->rows;
+}
+
+bool StepInput::needs_draws(const Batch& batch) const {
+  return !lookups_.empty() &&
+         std::ranges::any_of(batch.tokens, [](int32_t entry) { return entry < 0; });
+}
+
+int64_t StepInput::write(const Batch& batch, const int32_t* previous_draws, int threads) const {
+  check(batch);
+  const auto spans = static_cast<int>(batch.spans.size());
+  *writable(step_.counts) = {batch.rows(Rows::tokens), batch.rows(Rows::wanted), spans};
+  std::ranges::copy(batch.tokens, writable(step_.tokens));
+  std::ranges::copy(batch.spans, writable(step_.spans));
+  std::ranges::copy(batch.wanted, writable(step_.wanted));
+  std::ranges::copy(batch.draws, writable(step_.draws));
+  for (int span = 0; span < spans; ++span)
+    std::fill_n(writable(step_.span_of_row) + batch.spans[span].first_row, batch.spans[span].count,
+                span);
+  if (step_.pool_starts != nullptr)
+    std::ranges::copy(batch.pool_starts, writable(step_.pool_starts));
+  if (step_.coordinates != nullptr)
+    std::ranges::copy(batch.coordinates,
+                      reinterpret_cast<Coordinates*>(writable(step_.coordinates)));
+  if (step_.supplied_until != nullptr) write_supplied(batch);
+  for (const Lookup& lookup : lookups_) look_up(lookup, batch, previous_draws, threads);
+
+  int32_t* origins = writable(step_.origins);
+  int32_t* pages = writable(step_.pages);
+  for (const PageTable& table : batch.page_tables) {
+    const auto before = static_cast<int32_t>(pages - step_.pages);
+    std::ranges::transform(table.origins, origins, [&](int32_t origin) { return origin + before; });
+    origins += step_.span_capacity;
+    pages = std::ranges::copy(table.pages, pages).out;
+  }
+  return reinterpret_cast<uint8_t*>(pages) - base_;
+}
+
+void StepInput::check(const Batch& batch) const {
+  const Capacity& capacity = program_->capacity;
+  const bool tables_fit = std::ranges::all_of(batch.page_tables, [&](const PageTable& table) {
+    return std::ssize(table.pages) <= capacity.page_entries;
+  });
+  if (!bucket_.holds(batch) || std::ssize(batch.spans) > step_.span_capacity || !tables_fit ||
+      std::ssize(batch.adjustments) > capacity.adjustments) {
+    fail(Fault::internal, "a batch of {} tokens in {} spans exceeds its plan", batch.tokens.size(),
+         batch.spans.size());
+  }
+}
+
+void StepInput::write_supplied(const Batch& batch) const {
+  int32_t* until = writable(step_.supplied_until);
+  std::fill_n(until, batch.tokens.size(), -1);
+  for (const Supplied& run : batch.supplied) {
+    const int end = run.first_row + run.count;
+    for (int row = run.first_row; row < end; ++row) until[row] = run.block ? end - 1 : row;
+  }
+}
+
+void StepInput::look_up(const Lookup& lookup, const Batch& batch, const int32_t* previous_draws,
+                        int threads) const {
+  const Rows kind = program_->graph.values[lookup.value].rows;
+  const int rows = batch.rows(kind);
+  const int64_t bytes = row_bytes(*lookup.table);
+  const auto copy = [&](int64_t row, int) {
+    const int32_t entry = batch.tokens[batch.token_of(kind, static_cast<int>(row))];
+    copy_row(*lookup.table, 0, resolve_token(entry, previous_draws), lookup.rows + row * bytes);
+  };
+  // Most rows cost a page fault, so a long prompt is worth starting threads for.
+  constexpr int kRowsForAThread = 512;
+  if (rows >= 2 * kRowsForAThread)
+    return parallel_for(std::min(threads, rows / kRowsForAThread), rows, copy);
+  for (int row = 0; row < rows; ++row) copy(row, 0);
 }
 
 int64_t step_capacity(const Program& program) {
   int64_t bytes = 0;
-  for (const Plan& plan : program.plans) {
-    Carver memory(nullptr, kAlignment);
-    carve_step(memory, program, plan.bucket);
-    bytes = std::max(bytes, memory.used());
-  }
+  for (const Plan& plan : program.plans)
+    bytes = std::max(bytes, StepInput(nullptr, program, plan).capacity());
   return bytes;
 }
 
-int64_t write_step(uint8_t* base, const Program& program, const Bucket& bucket,
-                   const Batch& batch) {
-  const Step step = step_at(base, program, bucket);
-  const auto spans = static_cast<int>(batch.spans.size());
-  const bool tables_fit = std::ranges::all_of(batch.page_tables, [&](const PageTable& table) {
-    return std::ssize(table.pages) <= program.capacity.page_entries;
-  });
-  if (!bucket.holds(batch) || spans > step.span_capacity || !tables_fit ||
-      std::ssize(batch.adjustments) > program.capacity.adjustments) {
-    fail(Fault::internal, "a batch of {} tokens in {} spans exceeds its plan", batch.tokens.size(),
-         spans);
+int64_t supplied_row_bytes(const Graph& graph) {
+  for (const Op& op : graph.ops) {
+    if (const auto* supply = std::get_if<op::Supply>(&op))
+      return int64_t{graph.values[supply->output].width} *
+             (supply->element == Element::f32 ? 4 : 1);
   }
-
-  *writable(step.counts) = {batch.rows(Rows::tokens), batch.rows(Rows::wanted), spans};
-  std::ranges::copy(batch.tokens, writable(step.tokens));
-  std::ranges::copy(batch.spans, writable(step.spans));
-  std::ranges::copy(batch.wanted, writable(step.wanted));
-  std::ranges::copy(batch.draws, writable(step.draws));
-  for (int span = 0; span < spans; ++span) {
-    std::fill_n(writable(step.span_of_row) + batch.spans[span].first_row, batch.spans[span].count,
-                span);
-  }
-  int32_t* origins = writable(step.origins);
-  int32_t* pages = writable(step.pages);
-  for (const PageTable& table : batch.page_tables) {
-    const auto before = static_cast<int32_t>(pages - step.pages);
-    std::ranges::transform(table.origins, origins, [&](int32_t origin) { return origin + before; });
-    origins += step.span_capacity;
-    pages = std::ranges::copy(table.pages, pages).out;
-  }
-  return reinterpret_cast<uint8_t*>(pages) - base;
+  return 0;
 }
 
 }  // namespace quern::cuda

@@ -1,18 +1,53 @@
 // A Batch as one run of bytes, so that a step needs one copy to the device.
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "backends/cuda/kernels/step.h"
 #include "graph/program.h"
 
 namespace quern::cuda {
 
-/// Where the parts of a batch lie when its bytes start at `base`.
-Step step_at(uint8_t* base, const Program& program, const Bucket& bucket);
+/// Where the parts of one plan's batches lie when their bytes start at `base`.
+class StepInput {
+ public:
+  StepInput(uint8_t* base, const Program& program, const Plan& plan);
+
+  const Step& step() const { return step_; }
+  /// The rows of a mapped table, looked up for the value that they become.
+  const uint8_t* mapped_rows(ValueId value) const;
+  int64_t capacity() const { return capacity_; }
+
+  /// Whether `write` has to know the tokens that the step before drew.
+  bool needs_draws(const Batch& batch) const;
+  /// Writes a batch to host memory, and gives the bytes that matter.
+  int64_t write(const Batch& batch, const int32_t* previous_draws, int threads) const;
+
+ private:
+  struct Lookup {
+    const Weight* table;
+    ValueId value;
+    uint8_t* rows;
+  };
+
+  void check(const Batch& batch) const;
+  void write_supplied(const Batch& batch) const;
+  void look_up(const Lookup& lookup, const Batch& batch, const int32_t* previous_draws,
+               int threads) const;
+
+  uint8_t* base_;
+  const Program* program_;
+  Bucket bucket_;
+  Step step_;
+  std::vector<Lookup> lookups_;
+  int64_t capacity_ = 0;
+};
 
 /// The most bytes that a batch of any plan takes.
 int64_t step_capacity(const Program& program);
 
-/// Writes a batch to host memory, and gives the bytes that matter.
-int64_t write_step(uint8_t* base, const Program& program, const Bucket& bucket, const Batch& batch);
+/// The bytes of each row that batches supply; 0 if the graph takes none.
+int64_t supplied_row_bytes(const Graph& graph);
 
 }  // namespace quern::cuda

@@ -8,6 +8,16 @@
 
 namespace quern::cuda {
 
+namespace {
+
+int most_tokens(const Program& program) {
+  int rows = 1;
+  for (const Plan& plan : program.plans) rows = std::max(rows, plan.bucket.tokens);
+  return rows;
+}
+
+}  // namespace
+
 Workspace::Workspace(const Program& program, const Device& device, Carver& memory)
     // A kernel splits its work only when it has fewer blocks than this.
     : arrivals(memory.take<unsigned>(4 * device.multiprocessors)),
@@ -15,6 +25,7 @@ Workspace::Workspace(const Program& program, const Device& device, Carver& memor
       draw_states(memory.take<DrawState>(most_draws(program))),
       zeroed_bytes(memory.used()),
       step(memory.take(step_capacity(program))),
+      supplied(memory.take(supplied_row_bytes(program.graph) * most_tokens(program))),
       adjustments(memory.take<Adjustment>(program.capacity.adjustments)),
       drawn_tokens(memory.take<int32_t>(most_draws(program))),
       arena(memory.take(program.arena_bytes())) {

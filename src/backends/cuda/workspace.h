@@ -19,6 +19,7 @@ struct Workspace {
   int64_t zeroed_bytes;  // from `arrivals` on
 
   uint8_t* step;
+  uint8_t* supplied;  // each row at its token's place
   Adjustment* adjustments;
   int32_t* drawn_tokens;
   uint8_t* arena;

@@ -3,56 +3,73 @@
 namespace quern::cuda {
 namespace {
 
-constexpr int kWarps = 4;
+constexpr int kThreads = 128;
+constexpr int kPairs = 8;
+constexpr int kHeadsAtOnce = 4;
 
-// Has the block's warps prepare all `heads` of its row, and write head h to `target(h)`.
-template <int Padded, typename Target>
-QUERN_DEVICE void prepare_heads(const HeadInput& input, int heads, int head_size, int position,
-                                Target target) {
-  constexpr int kAtOnce = kLargestHead / Padded;
-  const HeadPreparer<Padded> preparer(input, head_size, position);
-  for (int first = warp_index(); first < heads; first += kAtOnce * kWarps) {
-    typename HeadPreparer<Padded>::Head loaded[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (first + i * kWarps < heads)
-        loaded[i] = preparer.read(int64_t{blockIdx.x} * heads + first + i * kWarps);
-    }
-#pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      if (first + i * kWarps < heads) preparer.write(loaded[i], target(first + i * kWarps));
-    }
+// The runs of heads that a token has.
+QUERN_SHARED int query_runs(const AttentionParams& params) {
+  return params.queries != nullptr ? ceil_div(params.heads, kHeadsAtOnce) : 0;
+}
+QUERN_SHARED int key_runs(const AttentionParams& params) {
+  return params.key.values.data != nullptr ? ceil_div(params.kv_heads, kHeadsAtOnce) : 0;
+}
+
+// The prompt kernels read whole pages, and a weight of zero would not cancel a stale NaN.
+template <int Padded>
+QUERN_DEVICE void clear_page_ends(const AttentionParams& params) {
+  for (int index = blockIdx.x; index < params.step.counts->spans * params.kv_heads;
+       index += gridDim.x) {
+    const Span span = params.step.spans[index / params.kv_heads];
+    const int last = span.position + span.count - 1;
+    const int row = CachedHead(params, index / params.kv_heads, index % params.kv_heads).row(last);
+    auto* rest = reinterpret_cast<uint4*>(head_at<Padded>(params.value_cache, row + 1));
+    const int chunks = (kPageSize - 1 - last % kPageSize) * Padded / 8;
+    for (int chunk = threadIdx.x; chunk < chunks; chunk += kThreads) rest[chunk] = {};
   }
 }
 
-// A block for each row.
+// A team of lanes for each token. The grid's second axis counts runs of queries, of keys and of
+// values, and then has one more for the ends of pages.
 template <int Padded>
 __global__ void append_kernel(const __grid_constant__ AttentionParams params, uint64_t* stamp) {
-  const int row = blockIdx.x;
-  if (row >= params.step.counts->tokens) return await_inputs(stamp);
-  const int span_index = params.step.span_of_row[row];
-  const Span span = params.step.spans[span_index];
-  const int position = params.step.position(row);
-  const int first_head = CachedHead(params, span_index, 0).row(position);
-  const auto cached = [&](void* cache, int head) {
-    return head_at<Padded>(cache, first_head + head * kPageSize);
-  };
+  using Preparer = HeadPreparer<Padded, kPairs>;
+  const int key_run = blockIdx.y - query_runs(params);
+  const int value_run = key_run - key_runs(params);
+  if (key_runs(params) > 0 && value_run == key_runs(params)) {
+    await_inputs(stamp);
+    return clear_page_ends<Padded>(params);
+  }
+  const int tokens = params.step.counts->tokens;
+  if (blockIdx.x * kThreads / Preparer::kLanes >= tokens) return await_inputs(stamp);
+  const int team = (blockIdx.x * kThreads + threadIdx.x) / Preparer::kLanes;
+  const int token = min(team, tokens - 1);
+
+  const bool query = key_run < 0;
+  const bool value = !query && value_run >= 0;
+  const HeadInput& input = query ? params.query : value ? params.value : params.key;
+  const int heads = query ? params.heads : params.kv_heads;
+  const int first = (query ? blockIdx.y : value ? value_run : key_run) * kHeadsAtOnce;
+  const int stride = query ? Padded : kPageSize * Padded;
+  Bf16* target = query ? head_at<Padded>(params.queries, int64_t{token} * heads + first)
+                       : head_at<Padded>(value ? params.value_cache : params.key_cache,
+                                         CachedHead(params, params.step.span_of_row[token], first)
+                                             .row(params.step.position(token)));
+  Preparer preparer(input, params.head_size);
+  const Place place(input.rope, params.step, token);
   await_inputs(stamp);
 
-  prepare_heads<Padded>(params.query, params.heads, params.head_size, position, [&](int head) {
-    return head_at<Padded>(params.queries, int64_t{row} * params.heads + head);
-  });
-  prepare_heads<Padded>(params.key, params.kv_heads, params.head_size, position,
-                        [&](int head) { return cached(params.key_cache, head); });
-  prepare_heads<Padded>(params.value, params.kv_heads, params.head_size, position,
-                        [&](int head) { return cached(params.value_cache, head); });
-
-  // The prompt kernels read whole pages, and a weight of zero would not cancel a stale NaN.
-  if (row != span.first_row + span.count - 1) return;
-  const int chunks = (kPageSize - 1 - position % kPageSize) * Padded / 8;
-  for (int head = 0; head < params.kv_heads; ++head) {
-    auto* rest = reinterpret_cast<uint4*>(cached(params.value_cache, head) + Padded);
-    for (int chunk = threadIdx.x; chunk < chunks; chunk += kWarps * kWarp) rest[chunk] = {};
+  typename Preparer::Head loaded[kHeadsAtOnce];
+#pragma unroll
+  for (int i = 0; i < kHeadsAtOnce; ++i) {
+    if (first + i < heads) loaded[i] = preparer.read(int64_t{token} * heads + first + i);
+  }
+  preparer.turn_to(place);
+#pragma unroll
+  for (int i = 0; i < kHeadsAtOnce; ++i) {
+    if (first + i >= heads) break;
+    const auto head = preparer.transform(loaded[i]);
+    if (team < tokens) preparer.write(head, target + i * stride);
   }
 }
 
@@ -60,8 +77,10 @@ __global__ void append_kernel(const __grid_constant__ AttentionParams params, ui
 
 void append(const Launch& launch, const AttentionParams& params) {
   with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
-    launch_kernel(launch, append_kernel<padded.value>, params.row_capacity, kWarps * kWarp, 0,
-                  params);
+    const dim3 grid(
+        ceil_div(params.token_capacity * HeadPreparer<padded.value, kPairs>::kLanes, kThreads),
+        query_runs(params) + 2 * key_runs(params) + (key_runs(params) > 0));
+    launch_kernel(launch, append_kernel<padded.value>, grid, kThreads, 0, params);
   });
 }
 

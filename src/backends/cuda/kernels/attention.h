@@ -25,9 +25,10 @@ struct HeadInput {
 
 struct AttentionParams {
   Step step;
-  int row_capacity = 0;
+  RowCount rows;  // of queries
+  int token_capacity = 0;
   HeadInput query;
-  HeadInput key;
+  HeadInput key;  // without values, the cache has the step's keys already
   HeadInput value;
   Operand output;
   int heads = 0;
@@ -36,6 +37,8 @@ struct AttentionParams {
   float scale = 1;
   Window window;
   const float* sinks = nullptr;
+  const float* relative_keys = nullptr;
+  float cap = 0;  // 0: none
 
   // bf16 [pages, kv_heads, kPageSize, padded head size].
   void* key_cache = nullptr;
@@ -43,26 +46,30 @@ struct AttentionParams {
   int cache_pages = 0;
   int cache_group = 0;
 
-  void* queries = nullptr;  // from `append` to the prompt kernels: bf16 [rows, heads, padded]
+  void* queries = nullptr;  // if `append` is to prepare them: bf16 [rows, heads, padded]
 
+  bool follows_append = false;  // so `decode_attention` cannot read the cache ahead
   // Blocks of `decode_attention` that share a sequence's keys leave their parts here.
-
   int splits = 1;
   void* partials = nullptr;
   unsigned* arrivals = nullptr;
 };
 
-/// Transforms queries and keys, and writes keys and values to the cache.
+/// Transforms any queries and any keys and values, and writes those to the cache.
 void append(const Launch& launch, const AttentionParams& params);
 /// Attention for spans of any length, after `append`.
 void prompt_attention(const Launch& launch, const AttentionParams& params);
-constexpr int kLargestHopperHead = 128;
+constexpr int kLargestNarrowHead = 128;
 void hopper_attention(const Launch& launch, const AttentionParams& params);
+/// For larger heads. It prepares its own queries.
+void hopper_wide_attention(const Launch& launch, const AttentionParams& params);
 
-constexpr int kLargestDecodeHead = 256;
 /// Sets `splits` so that the GPU is full, and gives the bytes that `partials` needs.
 int64_t plan_decode_splits(const Device& device, AttentionParams& params);
-/// `append` and attention in one kernel, for spans of one token.
+/// Attention for each row by itself. With keys, which needs spans of one token, it appends them.
 void decode_attention(const Launch& launch, const AttentionParams& params);
+
+/// For a short window with relative keys. It needs no cache, and transforms no head.
+void relative_attention(const Launch& launch, const AttentionParams& params);
 
 }  // namespace quern::cuda

@@ -1,10 +1,12 @@
-// Attention for one new token of each sequence.
+// Attention for one token at a time.
 //
 // A block takes up to eight query heads that share a cached head, and a run of the old keys. Its
 // warps take turns at 16 keys, which go from global memory straight into tensor-core fragments: a
 // dot product does not care in which order its columns come. Keys are the 16-row operand and heads
 // the 8-column one. Old keys are final, so they load while the kernel before still runs; the new
-// key and the sink join as two more parts when the warps' softmaxes are merged.
+// key and the sink join as two more parts when the warps' softmaxes are merged. A warp holds at
+// most 128 columns, and teams share larger heads: with more registers, a block could not start
+// until the kernel before had left its multiprocessor.
 #include <algorithm>
 
 #include "backends/cuda/kernels/heads.cuh"
@@ -16,10 +18,18 @@ constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kHeads = kWarps;  // in a block; a warp prepares and merges one
 constexpr int kTurn = 16;
-constexpr int kRound = kWarps * kTurn;
-constexpr int kFewestSplitKeys =
-    4 * kRound;  // fewer are done before a merge across blocks would be
 constexpr int kMostSplits = kWarp;
+
+template <int Padded>
+struct Shape {
+  static constexpr int kColumns = Padded < 128 ? Padded : 128;  // of a warp
+  static constexpr int kTeamWarps = Padded / kColumns;
+  static constexpr int kTeams = kWarps / kTeamWarps;
+  static constexpr int kRound = kTeams * kTurn;
+  // Fewer are done before a merge across blocks would be.
+  static constexpr int kFewestSplitKeys = 4 * kRound;
+  static constexpr int kSplitsAtOnce = kMostSplits / 2 / kTeamWarps;
+};
 
 /// A softmax over some of the keys, for one head.
 template <int Padded>
@@ -34,7 +44,8 @@ struct Shared {
   alignas(16) Bf16 queries[kHeads][Padded];
   Bf16 new_key[Padded];
   Bf16 new_value[Padded];
-  Part<Padded> parts[kHeads][kWarps];
+  Part<Padded> parts[kHeads][Shape<Padded>::kTeams];
+  float4 partial_scores[2][kWarps][kWarp];  // turns alternate between the two
 };
 
 // One warp's keys: positions `first` to `end`, in turns that start at multiples of 16.
@@ -47,7 +58,8 @@ class KeyStream {
         cached_(cached),
         first_(first),
         end_(end),
-        position_((first / kTurn + warp_index()) * kTurn) {
+        warp_(warp_index()),
+        position_((first / kTurn + team()) * kTurn) {
     if (position_ >= end) return;
     const int row = cached.row(position_);
     load_keys(position_, row);
@@ -62,29 +74,35 @@ class KeyStream {
       float scores[4] = {};  // keys fragment_row() and 8 further, each by two heads
       score(shared, scores);
       load_keys(next, next_row);
+      if constexpr (S::kTeamWarps > 1) sum_over_team(shared, scores);
       weigh(scores);
       load_values(next, next_row);
       prefetch(next + kRound);
     }
 #pragma unroll
     for (int head = 0; head < 2; ++head) {
-      Part<Padded>& part = shared.parts[2 * fragment_pair() + head][warp_index()];
+      Part<Padded>& part = shared.parts[2 * fragment_pair() + head][team()];
       for (int distance = 4; distance < kWarp; distance *= 2)
         total_[head] += __shfl_xor_sync(kAllLanes, total_[head], distance);
-      if (fragment_row() == 0) {
+      if (fragment_row() == 0 && first_column() == 0) {
         part.largest = largest_[head];
         part.total = total_[head];
       }
 #pragma unroll
       for (int i = 0; i < kSlabs * 4; ++i) {
-        *reinterpret_cast<float2*>(part.sums + i / 4 * 64 + 8 * fragment_row() + i % 4 * 2) = {
-            sums_[i][head], sums_[i][2 + head]};
+        *reinterpret_cast<float2*>(part.sums + first_column() + i / 4 * 64 + 8 * fragment_row() +
+                                   i % 4 * 2) = {sums_[i][head], sums_[i][2 + head]};
       }
     }
   }
 
  private:
-  static constexpr int kSlabs = Padded / 64;
+  using S = Shape<Padded>;
+  static constexpr int kSlabs = S::kColumns / 64;
+  static constexpr int kRound = S::kRound;
+
+  QUERN_DEVICE int team() const { return warp_ / S::kTeamWarps; }
+  QUERN_DEVICE int first_column() const { return warp_ % S::kTeamWarps * S::kColumns; }
 
   struct alignas(16) Chunk {
     uint32_t pairs[4];
@@ -98,14 +116,16 @@ class KeyStream {
     const Bf16* head =
         head_at<Padded>(lane_index() < kTurn ? params_.key_cache : params_.value_cache, row);
 #pragma unroll
-    for (int column = 0; column < Padded; column += kLineColumns) prefetch_line(head + column);
+    for (int column = 0; column < S::kColumns; column += kLineColumns)
+      prefetch_line(head + first_column() + column);
   }
 
   QUERN_DEVICE bool visible(int position) const { return position >= first_ && position < end_; }
 
   QUERN_DEVICE Chunk load_chunk(void* cache, int position, int row, int key, int column) const {
     Chunk chunk = {};
-    if (visible(position + key)) load_once(chunk.pairs, head_at<Padded>(cache, row + key) + column);
+    if (visible(position + key))
+      load_once(chunk.pairs, head_at<Padded>(cache, row + key) + first_column() + column);
     return chunk;
   }
 
@@ -129,8 +149,8 @@ class KeyStream {
   QUERN_DEVICE void score(const Shared<Padded>& shared, float (&scores)[4]) const {
 #pragma unroll
     for (int i = 0; i < kSlabs * 2; ++i) {
-      const Chunk query = *reinterpret_cast<const Chunk*>(shared.queries[fragment_row()] + i * 32 +
-                                                          8 * fragment_pair());
+      const Chunk query = *reinterpret_cast<const Chunk*>(
+          shared.queries[fragment_row()] + first_column() + i * 32 + 8 * fragment_pair());
 #pragma unroll
       for (int pair = 0; pair < 4; pair += 2) {
         const uint32_t keys[4] = {keys_[i][0].pairs[pair], keys_[i][1].pairs[pair],
@@ -138,6 +158,20 @@ class KeyStream {
         mma(scores, keys, query.pairs[pair], query.pairs[pair + 1]);
       }
     }
+  }
+
+  QUERN_DEVICE void sum_over_team(Shared<Padded>& shared, float (&scores)[4]) const {
+    auto& partial = shared.partial_scores[position_ / kRound % 2];
+    partial[warp_][lane_index()] = {scores[0], scores[1], scores[2], scores[3]};
+    synchronize(1 + team(), S::kTeamWarps * kWarp);
+    float4 sum = {};
+#pragma unroll
+    for (int i = 0; i < S::kTeamWarps; ++i)
+      sum = sum + partial[team() * S::kTeamWarps + i][lane_index()];
+    scores[0] = sum.x;
+    scores[1] = sum.y;
+    scores[2] = sum.z;
+    scores[3] = sum.w;
   }
 
   QUERN_DEVICE void weigh(float (&scores)[4]) {
@@ -185,6 +219,7 @@ class KeyStream {
   const CachedHead& cached_;
   int first_;
   int end_;
+  int warp_;
   int position_;
   Chunk keys_[kSlabs * 2][2];  // [32 columns][key]
   Chunk values_[kSlabs][4];    // [64 columns][key]
@@ -196,7 +231,7 @@ class KeyStream {
 
 // A Part in a warp's registers. A lane holds two columns of each 64, and loads `AtOnce` parts
 // together.
-template <int Padded, int AtOnce = kWarps>
+template <int Padded, int AtOnce = Shape<Padded>::kTeams>
 class Merged {
  public:
   /// Merges up to 32 parts. `other_score` bounds the scores that `add` will be given.
@@ -271,26 +306,29 @@ QUERN_SHARED int blocks_per_kv_head(const AttentionParams& params) {
   return ceil_div(params.heads / params.kv_heads, kHeads);
 }
 
-// The grid is [blocks of heads, sequences, splits].
+// The grid is [blocks of heads, rows, splits].
 template <int Padded>
-__global__ __launch_bounds__(
-    kThreads, Padded == 64 ? 3
-              : Padded == 128
-                  ? 2
-                  : 1) void decode_attention_kernel(const __grid_constant__ AttentionParams params,
-                                                    uint64_t* stamp) {
+__global__ __launch_bounds__(kThreads, Padded == 64 ? 3 : 2) void decode_attention_kernel(
+    const __grid_constant__ AttentionParams params, uint64_t* stamp) {
+  using S = Shape<Padded>;
   extern __shared__ __align__(128) uint8_t shared_bytes[];
   auto& shared = *reinterpret_cast<Shared<Padded>*>(shared_bytes);
   const int row = blockIdx.y;
   const int split = blockIdx.z;
-  if (row >= params.step.counts->tokens) return await_inputs(stamp);
+  if (row >= *params.rows.actual) return await_inputs(stamp);
 
-  const int position = params.step.spans[row].position;
+  const Step& step = params.step;
+  const int token = params.rows.token(row);
+  const int span = step.span_of_row[token];
+  const int position = step.position(token);
+  const bool appends = params.key.values.data != nullptr;
+  const int end_key =
+      appends ? position : step.last_key(params.window, step.spans[span], token) + 1;
   const int first_key = max(position - params.window.behind, 0);
   const int origin = first_key / kTurn * kTurn;
   const int split_keys =
-      max(round_up(ceil_div(position - origin, params.splits), kTurn), kFewestSplitKeys);
-  const int splits = max(ceil_div(position - origin, split_keys), 1);
+      max(round_up(ceil_div(end_key - origin, params.splits), kTurn), S::kFewestSplitKeys);
+  const int splits = max(ceil_div(end_key - origin, split_keys), 1);
   if (split >= splits) return;  // split 0 waits for the kernel before
 
   const int warp = warp_index();
@@ -299,26 +337,32 @@ __global__ __launch_bounds__(
   const int in_group = blockIdx.x % blocks_per_kv_head(params) * kHeads + warp;
   const int head = kv_head * group + min(in_group, group - 1);
   const int64_t head_index = int64_t{row} * params.heads + head;
-  const CachedHead cached(params, row, kv_head);
+  const CachedHead cached(params, span, kv_head);
+  if (params.follows_append) await_previous_kernel(nullptr);
   KeyStream<Padded> stream(params, cached, max(origin + split * split_keys, first_key),
-                           min(origin + (split + 1) * split_keys, position));
+                           min(origin + (split + 1) * split_keys, end_key));
 
-  // In the first split, warp 0 also prepares the new key and warp 1 the new value.
-  const bool takes_new = split == 0;
-  const float sink = takes_new ? sink_score(params, head) : -INFINITY;
-  const HeadPreparer<Padded> query_preparer(params.query, params.head_size, position);
-  const HeadPreparer<Padded> new_preparer(warp == 0 ? params.key : params.value, params.head_size,
-                                          position);
+  // In the first split, the last two warps also prepare the new key and the new value.
+  const bool takes_new = appends && split == 0;
+  const bool new_key = warp == kWarps - 1;
+  const bool prepares_new = takes_new && warp >= kWarps - 2;
+  const float sink = split == 0 ? sink_score(params, head) : -INFINITY;
+  const HeadInput& new_input = new_key ? params.key : params.value;
+  HeadPreparer<Padded> query_preparer(params.query, params.head_size);
+  HeadPreparer<Padded> new_preparer(new_input, params.head_size);
+  query_preparer.turn_to(Place(params.query.rope, step, token));
+  new_preparer.turn_to(Place(new_input.rope, step, token));
   Bf16* new_slot =
-      head_at<Padded>(warp == 0 ? params.key_cache : params.value_cache, cached.row(position));
+      head_at<Padded>(new_key ? params.key_cache : params.value_cache, cached.row(position));
   await_inputs(stamp);
   const auto query = query_preparer.read(head_index);
-  if (takes_new && warp < 2) {
-    const auto fresh = new_preparer.read(int64_t{row} * params.kv_heads + kv_head);
-    new_preparer.write(fresh, warp == 0 ? shared.new_key : shared.new_value);
+  if (prepares_new) {
+    const auto fresh =
+        new_preparer.transform(new_preparer.read(int64_t{row} * params.kv_heads + kv_head));
+    new_preparer.write(fresh, new_key ? shared.new_key : shared.new_value);
     if (in_group < kHeads) new_preparer.write(fresh, new_slot);
   }
-  query_preparer.write(query, shared.queries[warp]);
+  query_preparer.write(query_preparer.transform(query), shared.queries[warp]);
   __syncthreads();
   const float new_score = takes_new ? Merged<Padded>::dot(shared.queries[warp], shared.new_key) *
                                           (params.scale * kLog2E)
@@ -326,37 +370,37 @@ __global__ __launch_bounds__(
   stream.attend(shared);
   __syncthreads();
 
-  Merged<Padded> merged(shared.parts[warp], kWarps, fmaxf(new_score, sink));
-  if (takes_new) {
-    merged.add(new_score, shared.new_value);
-    merged.add(sink, nullptr);
-  }
+  Merged<Padded> merged(shared.parts[warp], S::kTeams, fmaxf(new_score, sink));
+  if (takes_new) merged.add(new_score, shared.new_value);
+  merged.add(sink, nullptr);
   const bool has_head = in_group < group;
   if (splits == 1) return has_head ? merged.finish(params, head_index) : void();
   Part<Padded>* parts =
       reinterpret_cast<Part<Padded>*>(params.partials) + head_index * params.splits;
   if (has_head) merged.save(parts[split]);
   if (arrives_last(params.arrivals + row * gridDim.x + blockIdx.x, splits) && has_head) {
-    Merged<Padded, kMostSplits / 2>(parts, splits, kNoScore).finish(params, head_index);
+    Merged<Padded, S::kSplitsAtOnce>(parts, splits, kNoScore).finish(params, head_index);
   }
 }
 
 }  // namespace
 
 int64_t plan_decode_splits(const Device& device, AttentionParams& params) {
-  const int blocks = params.row_capacity * params.kv_heads * blocks_per_kv_head(params);
-  const int for_the_window = params.window.behind / kFewestSplitKeys;
-  params.splits =
-      std::clamp(std::min(2 * device.multiprocessors / blocks, for_the_window), 1, kMostSplits);
-  int64_t bytes = 0;
-  with_head_size<kLargestDecodeHead>(params.head_size,
-                                     [&](auto padded) { bytes = sizeof(Part<padded.value>); });
-  return params.splits == 1 ? 0 : bytes * params.row_capacity * params.heads * params.splits;
+  const int blocks = params.rows.capacity * params.kv_heads * blocks_per_kv_head(params);
+  int64_t part_bytes = 0;
+  with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
+    const int for_the_window = (params.window.behind + 1) / Shape<padded.value>::kFewestSplitKeys;
+    params.splits =
+        std::clamp(std::min(2 * device.multiprocessors / blocks, for_the_window), 1, kMostSplits);
+    part_bytes = sizeof(Part<padded.value>);
+  });
+  return params.splits == 1 ? 0 : part_bytes * params.rows.capacity * params.heads * params.splits;
 }
 
 void decode_attention(const Launch& launch, const AttentionParams& params) {
-  const dim3 grid(params.kv_heads * blocks_per_kv_head(params), params.row_capacity, params.splits);
-  with_head_size<kLargestDecodeHead>(params.head_size, [&](auto padded) {
+  const dim3 grid(params.kv_heads * blocks_per_kv_head(params), params.rows.capacity,
+                  params.splits);
+  with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
     launch_kernel(launch, decode_attention_kernel<padded.value>, grid, kThreads,
                   sizeof(Shared<padded.value>), params);
   });

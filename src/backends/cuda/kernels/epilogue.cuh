@@ -17,39 +17,56 @@ class PairWriter {
     const Destination& destination = epilogue.destinations[index];
     output_ = destination.output;
     width_ = destination.width;
+    bounds_ = &destination.bounds;
     column_ = ((tile - destination.first_tile) * (kTileRows / 2) + pair) * (epilogue.gated ? 1 : 2);
   }
 
-  QUERN_DEVICE float2 residual(int row) const {
+  /// The residual or the up halves.
+  QUERN_DEVICE float2 operands(int row) const {
+    const bool gates = epilogue_.up.data != nullptr;
+    const Operand& operand = gates ? epilogue_.up : epilogue_.residual;
+    const int64_t at =
+        gates ? int64_t{row} * epilogue_.up_width + epilogue_.up_column + column_ : index(row);
     float2 values = {};
-    if (epilogue_.residual.data == nullptr) return values;
-    if (column_ < width_) values.x = load(epilogue_.residual, index(row));
-    if (!epilogue_.gated && column_ + 1 < width_)
-      values.y = load(epilogue_.residual, index(row) + 1);
+    if (operand.data == nullptr) return values;
+    if (column_ < width_) values.x = load(operand, at);
+    if (!epilogue_.gated && column_ + 1 < width_) values.y = load(operand, at + 1);
     return values;
   }
 
   /// `sums` include the bias.
-  QUERN_DEVICE void write(int row, float2 sums, float2 residual) const {
-    if (epilogue_.gated) sums.x = activate(epilogue_.activation, sums.x, sums.y);
-    if (column_ < width_) store(output_, index(row), sums.x + residual.x);
-    if (!epilogue_.gated && column_ + 1 < width_)
-      store(output_, index(row) + 1, sums.y + residual.y);
+  QUERN_DEVICE void write(int row, float2 sums, float2 operands) const {
+    const Glu& activation = epilogue_.activation;
+    if (epilogue_.bounded) sums = clamped(sums);
+    if (epilogue_.gated) sums.x = activate(activation, sums.x, sums.y);
+    sums = epilogue_.up.data != nullptr ? float2{activate(activation, sums.x, operands.x),
+                                                 activate(activation, sums.y, operands.y)}
+                                        : sums + operands;
+    if (column_ < width_) store(output_, index(row), sums.x);
+    if (!epilogue_.gated && column_ + 1 < width_) store(output_, index(row) + 1, sums.y);
   }
 
   /// Writes a lane's share of a tensor-core result, [8-row block][4], for `count` rows from
   /// `first`.
   template <int Blocks>
-  QUERN_DEVICE void write_fragments(const float (&sums)[Blocks][4], float scale, float2 bias,
-                                    int first, int count) const {
+  QUERN_DEVICE void write_fragments(float (&sums)[Blocks][4], float scale, float2 bias, int first,
+                                    int count) const {
     if (column_ >= width_) return;
     // The lane's i-th row is `step(i)` rows after its first.
     first += 2 * fragment_pair();
     count -= 2 * fragment_pair();
     const auto step = [](int i) { return i / 2 * 8 + i % 2; };
-    const auto sums_of = [&](int i) {
-      return float2{sums[i / 2][i % 2] * scale + bias.x, sums[i / 2][2 + i % 2] * scale + bias.y};
+    const auto sums_of = [&](int i) { return float2{sums[i / 2][i % 2], sums[i / 2][2 + i % 2]}; };
+    const auto change_sums = [&](auto change) {
+#pragma unroll
+      for (int i = 0; i < 2 * Blocks; ++i) {
+        const float2 pair = change(sums_of(i));
+        sums[i / 2][i % 2] = pair.x;
+        sums[i / 2][2 + i % 2] = pair.y;
+      }
     };
+    change_sums([&](float2 pair) { return pair * scale + bias; });
+    if (epilogue_.bounded) change_sums([&](float2 pair) { return clamped(pair); });
     const auto for_each_row = [&](auto write_row) {
 #pragma unroll
       for (int i = 0; i < 2 * Blocks; ++i) {
@@ -93,14 +110,19 @@ class PairWriter {
       for (int i = 0; i < 2 * Blocks; ++i) pairs[i] = sums_of(i);
 #pragma unroll 1
       for (int i = 0; i < 2 * Blocks && step(i) < count; ++i)
-        write(first + step(i), pairs[i], this->residual(first + step(i)));
+        write(first + step(i), pairs[i], operands(first + step(i)));
     }
   }
 
  private:
   QUERN_DEVICE int64_t index(int row) const { return int64_t{row} * width_ + column_; }
+  QUERN_DEVICE float2 clamped(float2 sums) const {
+    return {clamp(sums.x, *bounds_),
+            clamp(sums.y, epilogue_.gated ? epilogue_.up_bounds : *bounds_)};
+  }
 
   const Epilogue& epilogue_;
+  const Bounds* bounds_;
   Operand output_;
   int width_;
   int column_;
@@ -137,7 +159,7 @@ QUERN_DEVICE float4* partial_sums(const GemmParams& params, const GemmPart& part
 /// Finishes a warp's tile of a GEMM, or leaves it for `sum_splits`.
 template <int Blocks>
 QUERN_DEVICE void write_tile(const GemmParams& params, const GemmPart& part, int tile,
-                             const float (&sums)[Blocks][4], float scale) {
+                             float (&sums)[Blocks][4], float scale) {
   if (tile >= params.matrix.tiles) return;
   const RowBlock& rows = part.rows;
   if (params.splits == 1) {

@@ -8,83 +8,148 @@
 
 namespace quern::cuda {
 
-/// (cos, sin) times the magnitude.
-QUERN_DEVICE float2 rotation(const RopeParams& rope, int position, int pair) {
-  // The fast sine is accurate only near zero, so whole turns come off first, with 2 pi in two
-  // parts.
-  float angle = __fmul_rn(static_cast<float>(position), rope.frequencies[pair]);
-  const float turns = rintf(angle * 0.159154943F);
-  angle = fmaf(turns, 1.74845553e-7F, fmaf(turns, -6.28318548F, angle));
-  return {rope.magnitude * __cosf(angle), rope.magnitude * __sinf(angle)};
-}
+/// What a token's pairs turn by.
+class Place {
+ public:
+  QUERN_DEVICE Place(const RopeParams& rope, const Step& step, int token) {
+    if (rope.by_coordinates) {
+#pragma unroll
+      for (int axis = 0; axis < kAxes; ++axis) axes_[axis] = step.coordinates[token * kAxes + axis];
+    } else {
+      axes_[0] = axes_[1] = axes_[2] = step.position(token);
+    }
+  }
+
+  /// (cos, sin) times the magnitude.
+  QUERN_DEVICE float2 rotation(const RopeParams& rope, int pair, float frequency) const {
+    const float along = pair < rope.axis_ends[0]   ? axes_[0]
+                        : pair < rope.axis_ends[1] ? axes_[1]
+                                                   : axes_[2];
+    // The fast sine is accurate only near zero, so whole turns come off first, with 2 pi in two
+    // parts. Adding 1.5 * 2^23 rounds to a whole number.
+    constexpr float kRounder = 12582912;
+    float angle = __fmul_rn(along, frequency);
+    const float turns = __fadd_rn(fmaf(angle, 0.159154943F, kRounder), -kRounder);
+    angle = fmaf(turns, 1.74845553e-7F, fmaf(turns, -6.28318548F, angle));
+    return {rope.magnitude * __cosf(angle), rope.magnitude * __sinf(angle)};
+  }
+
+ private:
+  float axes_[kAxes];
+};
 
 QUERN_DEVICE float2 rotated(float2 pair, float2 turn) {
   return {pair.x * turn.x - pair.y * turn.y, pair.y * turn.x + pair.x * turn.y};
 }
 
-/// Prepares heads of one token, a warp at a time. Lane i holds columns i and i + head / 2, then the
-/// same 32 further on.
-template <int Padded>
+/// Prepares bf16 heads. A team of adjacent lanes shares one: each lane holds a run of `Pairs`
+/// columns in its first half, and those that they pair with in the second.
+template <int Padded, int Pairs = Padded / (2 * kWarp)>
 class HeadPreparer {
  public:
-  static constexpr int kPairs = Padded / (2 * kWarp);
+  static constexpr int kLanes = Padded / (2 * Pairs);
+  struct alignas(4 * ((Pairs + 1) / 2)) Run {
+    uint32_t words[(Pairs + 1) / 2];
+  };
   struct Head {
-    float2 pairs[kPairs];
+    Run halves[2];
   };
 
-  /// Reads only weights, so it may come before `await_inputs`.
-  QUERN_DEVICE HeadPreparer(const HeadInput& input, int head_size, int position)
+  // These two read only weights and the step, so they may come before `await_inputs`.
+  QUERN_DEVICE HeadPreparer(const HeadInput& input, int head_size)
       : input_(input), half_(head_size / 2) {
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
+    for (int i = 0; i < Pairs; ++i) {
       const int pair = min(column(i), half_ - 1);
       gains_[i] = input.norm.gain != nullptr
                       ? float2{input.norm.gain[pair], input.norm.gain[pair + half_]}
                       : float2{1, 1};
-      turns_[i] =
-          input.rope.frequencies != nullptr ? rotation(input.rope, position, pair) : float2{1, 0};
+      frequencies_[i] = input.rope.frequencies != nullptr ? input.rope.frequencies[pair] : 0;
     }
+  }
+  QUERN_DEVICE void turn_to(const Place& place) {
+#pragma unroll
+    for (int i = 0; i < Pairs; ++i)
+      turns_[i] = place.rotation(input_.rope, column(i), frequencies_[i]);
   }
 
   /// `index` counts heads over all rows.
   QUERN_DEVICE Head read(int64_t index) const {
+    const uint16_t* first =
+        static_cast<const uint16_t*>(input_.values.data) + index * 2 * half_ + column(0);
     Head head = {};
+    if (in_whole_runs()) {
+      if (column(0) < half_)
+        head = {
+            {*reinterpret_cast<const Run*>(first), *reinterpret_cast<const Run*>(first + half_)}};
+      return head;
+    }
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const int64_t at = index * 2 * half_ + column(i);
-      if (column(i) < half_)
-        head.pairs[i] = {load(input_.values, at), load(input_.values, at + half_)};
+    for (int i = 0; i < Pairs; ++i) {
+      if (column(i) >= half_) continue;
+      head.halves[0].words[i / 2] |= uint32_t{first[i]} << i % 2 * 16;
+      head.halves[1].words[i / 2] |= uint32_t{first[i + half_]} << i % 2 * 16;
     }
     return head;
   }
 
-  QUERN_DEVICE void write(const Head& head, Bf16* out) const {
+  /// Norms and rotates. The whole warp must call this.
+  QUERN_DEVICE Head transform(const Head& head) const {
+    float2 pairs[2 * ((Pairs + 1) / 2)] = {};
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < Pairs; ++i) {
+      const float2 first = widen(head.halves[0].words[i / 2]);
+      const float2 second = widen(head.halves[1].words[i / 2]);
+      pairs[i] = i % 2 == 0 ? float2{first.x, second.x} : float2{first.y, second.y};
+      squares += pairs[i].x * pairs[i].x + pairs[i].y * pairs[i].y;
+    }
     float factor = 1;
-    if (input_.norm.gain != nullptr) {
-      float squares = 0;
+    if (input_.norm.gain != nullptr)
+      factor = rsqrtf(__fdividef(warp_sum<kLanes>(squares), 2 * half_) + input_.norm.epsilon);
 #pragma unroll
-      for (const float2& pair : head.pairs) squares += pair.x * pair.x + pair.y * pair.y;
-      factor = rsqrtf(__fdividef(warp_sum(squares), 2 * half_) + input_.norm.epsilon);
-    }
+    for (int i = 0; i < Pairs; ++i)
+      pairs[i] = rotated({pairs[i].x * gains_[i].x, pairs[i].y * gains_[i].y}, turns_[i]) * factor;
+    Head result;
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const float2 pair =
-          rotated({head.pairs[i].x * factor * gains_[i].x, head.pairs[i].y * factor * gains_[i].y},
-                  turns_[i]);
-      // Lanes past the end of the head hold zeros, which fill the padding.
-      const bool padding = column(i) >= half_;
-      out[padding ? 2 * column(i) : column(i)] = __float2bfloat16(pair.x);
-      out[padding ? 2 * column(i) + 1 : column(i) + half_] = __float2bfloat16(pair.y);
+    for (int i = 0; i < Pairs; i += 2) {
+      result.halves[0].words[i / 2] = pack(pairs[i].x, pairs[i + 1].x);
+      result.halves[1].words[i / 2] = pack(pairs[i].y, pairs[i + 1].y);
     }
+    return result;
+  }
+
+  /// Writes column c to `target(c)`. Lanes past the head's end hold zeros, which fill the padding.
+  template <typename Target>
+  QUERN_DEVICE void scatter(const Head& head, Target target) const {
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const Run& run = head.halves[side];
+      if (in_whole_runs()) {
+        const int at = column(0) < half_ ? column(0) + side * half_ : 2 * column(0) + side * Pairs;
+        *reinterpret_cast<Run*>(target(at)) = run;
+        continue;
+      }
+#pragma unroll
+      for (int i = 0; i < Pairs; ++i) {
+        const int at = column(i) < half_ ? column(i) + side * half_ : 2 * column(i) + side;
+        *reinterpret_cast<uint16_t*>(target(at)) = run.words[i / 2] >> i % 2 * 16;
+      }
+    }
+  }
+  QUERN_DEVICE void write(const Head& head, Bf16* out) const {
+    scatter(head, [&](int at) { return out + at; });
   }
 
  private:
-  QUERN_DEVICE static int column(int i) { return i * kWarp + lane_index(); }
+  QUERN_DEVICE static int column(int i) { return lane_index() % kLanes * Pairs + i; }
+  QUERN_DEVICE bool in_whole_runs() const { return Pairs > 1 && half_ % Pairs == 0; }
 
   const HeadInput& input_;
   int half_;
-  float2 gains_[kPairs];
-  float2 turns_[kPairs];
+  float2 gains_[Pairs];
+  float frequencies_[Pairs];
+  float2 turns_[Pairs];
 };
 
 /// One cached head of one sequence.
@@ -121,10 +186,10 @@ QUERN_DEVICE float sink_score(const AttentionParams& params, int head) {
 }
 
 /// Calls `use` with the padded head size as a compile-time constant.
-template <int Largest, typename Use>
+template <int Largest, int Smallest = 64, typename Use>
 void with_head_size(int head_size, Use use) {
-  if constexpr (Largest > 64) {
-    if (head_size <= Largest / 2) return with_head_size<Largest / 2>(head_size, use);
+  if constexpr (Largest > Smallest) {
+    if (head_size <= Largest / 2) return with_head_size<Largest / 2, Smallest>(head_size, use);
   }
   use(std::integral_constant<int, Largest>());
 }

@@ -45,6 +45,16 @@ QUERN_DEVICE uint64_t advanced(uint64_t descriptor, int bytes) {
   return descriptor >> 32 << 32 | static_cast<uint32_t>(descriptor + bytes / 16);
 }
 
+/// For a transposed tile of more than 64 columns: how far each 64 lie from the last.
+QUERN_DEVICE uint64_t with_boxes_apart(uint64_t descriptor, int bytes) {
+  return descriptor + (static_cast<uint64_t>(bytes - kSwizzleBytes) / 16 << 16);
+}
+
+/// Lets the tensor cores and the copy engine see this thread's stores to shared memory.
+QUERN_DEVICE void publish_to_async_units() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 QUERN_DEVICE void wgmma_begin() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
@@ -69,6 +79,15 @@ QUERN_DEVICE void pin(uint32_t (&registers)[Blocks][4]) {
 }
 
 #define QUERN_SUMS(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
+#define QUERN_16_BLOCKS                                                                           \
+  QUERN_SUMS(0), QUERN_SUMS(1), QUERN_SUMS(2), QUERN_SUMS(3), QUERN_SUMS(4), QUERN_SUMS(5),       \
+      QUERN_SUMS(6), QUERN_SUMS(7), QUERN_SUMS(8), QUERN_SUMS(9), QUERN_SUMS(10), QUERN_SUMS(11), \
+      QUERN_SUMS(12), QUERN_SUMS(13), QUERN_SUMS(14), QUERN_SUMS(15)
+#define QUERN_64_SUMS                                                                \
+  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "          \
+  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
 
 // sums[64 x 8 blocks] += a[64 x 16] b, with each warp's 16 rows laid out as for `mma`. The rows of
 // b's tile are the result's columns, or if `Transposed` the 16 terms of the sum.
@@ -101,19 +120,25 @@ QUERN_DEVICE void wgmma(float (&sums)[16][4], const uint32_t (&a)[4], uint64_t b
                         bool accumulate = true) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %69, 0;"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63},"
-      "{%64, %65, %66, %67}, %68, p, 1, 1, %70; }"
-      : QUERN_SUMS(0), QUERN_SUMS(1), QUERN_SUMS(2), QUERN_SUMS(3), QUERN_SUMS(4), QUERN_SUMS(5),
-        QUERN_SUMS(6), QUERN_SUMS(7), QUERN_SUMS(8), QUERN_SUMS(9), QUERN_SUMS(10), QUERN_SUMS(11),
-        QUERN_SUMS(12), QUERN_SUMS(13), QUERN_SUMS(14), QUERN_SUMS(15)
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 " QUERN_64_SUMS
+      ", {%64, %65, %66, %67}, %68, p, 1, 1, %70; }"
+      : QUERN_16_BLOCKS
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}),
         "n"(int{Transposed}));
 }
 
+// The same, with `a` in shared memory too.
+QUERN_DEVICE void wgmma(float (&sums)[16][4], uint64_t a, uint64_t b, bool accumulate) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %66, 0;"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 " QUERN_64_SUMS
+      ", %64, %65, p, 1, 1, 0, 0; }"
+      : QUERN_16_BLOCKS
+      : "l"(a), "l"(b), "r"(int{accumulate}));
+}
+
+#undef QUERN_16_BLOCKS
+#undef QUERN_64_SUMS
 #undef QUERN_SUMS
 
 }  // namespace quern::cuda

@@ -1,7 +1,6 @@
-// Flash attention on Hopper. One warpgroup feeds the copy engine, and three each take 64 queries.
-// They drift apart, so that one's softmax overlaps the others' products.
-#include "backends/cuda/kernels/hopper.cuh"
-#include "backends/cuda/kernels/query_tile.cuh"
+// Flash attention on Hopper, for heads up to 128. One warpgroup feeds the copy engine, and three
+// each take 64 queries. They drift apart, so that one's softmax overlaps the others' products.
+#include "backends/cuda/kernels/cache_maps.cuh"
 
 namespace quern::cuda {
 namespace {
@@ -10,32 +9,19 @@ constexpr int kConsumerWarps = 12;
 constexpr int kThreads = kConsumerWarps * kWarp + kWarpgroup;
 constexpr int kQueries = 16 * kConsumerWarps;
 constexpr int kStages = 4;
-// The copy engine brings boxes of one page by 64 columns. A stage has two of keys and two of
-// values: two pages of a head of 64, or both halves of one page of a head of 128.
-constexpr int kBoxColumns = 64;
-constexpr int kBoxRowBytes = kBoxColumns * 2;
-constexpr int kBoxBytes = kPageSize * kBoxRowBytes;
+// A stage has two boxes of keys and two of values: two pages of a head of 64, or both halves of one
+// page of a head of 128.
 constexpr int kStageBytes = 4 * kBoxBytes;
 template <int Padded>
 constexpr int kKeys = 2 * kPageSize * kBoxColumns / Padded;
 
-struct KernelParams {
-  CUtensorMap keys;
-  CUtensorMap values;
-  AttentionParams attention;
-};
-
-QUERN_DEVICE int first_position(const QueryTile& tile) {
-  return tile.first_key(0) / kPageSize * kPageSize;
-}
-
 template <int Padded>
-QUERN_DEVICE void produce(const KernelParams& params, const QueryTile& tile,
-                          StageBarriers& barriers, uint32_t shared) {
+QUERN_DEVICE void produce(const CacheMaps& params, const QueryTile& tile, StageBarriers& barriers,
+                          uint32_t shared) {
   const CachedHead cached = tile.cached_head();
   const int last_page = tile.last_key(kQueries) / kPageSize * kPageSize;
   StageBarriers::Cursor at;
-  for (int position = first_position(tile); position <= last_page;
+  for (int position = first_page_position(tile); position <= last_page;
        position += kKeys<Padded>, at.advance(kStages)) {
     // Past the end, the last page comes twice; the mask hides the second.
     const int rows[2] = {cached.row(position),
@@ -69,7 +55,7 @@ QUERN_DEVICE void consume(const AttentionParams& params, const QueryTile& tile,
   float outputs[Padded / 8][4] = {};
   const int last_key = tile.last_key(kQueries);
   StageBarriers::Cursor at;
-  for (int position = first_position(tile); position <= last_key;
+  for (int position = first_page_position(tile); position <= last_key;
        position += kKeys<Padded>, at.advance(kStages)) {
     const uint32_t keys = shared + at.stage * kStageBytes;
     const uint32_t values = keys + 2 * kBoxBytes;
@@ -108,13 +94,14 @@ QUERN_DEVICE void consume(const AttentionParams& params, const QueryTile& tile,
 
 template <int Padded>
 __global__ __launch_bounds__(kThreads, 1) void hopper_attention_kernel(
-    const __grid_constant__ KernelParams params, uint64_t* stamp) {
+    const __grid_constant__ CacheMaps params, uint64_t* stamp) {
   extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
   auto& barriers = *reinterpret_cast<StageBarriers*>(shared + kStages * kStageBytes);
   barriers.initialize(kConsumerWarps);
-  const QueryTile tile(params.attention, kQueries);
+  QueryTile tile(params.attention);
+  const bool present = tile.seek<kQueries>(blockIdx.x);
   await_inputs(stamp);
-  if (tile.count() == 0) return;
+  if (!present) return;
   const int warp = warp_index();
   if (warp >= kConsumerWarps) {
     give_up_registers<32>();
@@ -129,14 +116,9 @@ __global__ __launch_bounds__(kThreads, 1) void hopper_attention_kernel(
 }  // namespace
 
 void hopper_attention(const Launch& launch, const AttentionParams& params) {
-  with_head_size<kLargestHopperHead>(params.head_size, [&](auto padded) {
-    const auto map_of = [&](const void* cache) {
-      return tensor_map({cache, int64_t{params.cache_pages} * params.kv_heads * kPageSize,
-                         padded.value * 2, kPageSize, kBoxRowBytes, true});
-    };
-    launch_kernel(launch, hopper_attention_kernel<padded.value>, QueryTile::grid(params, kQueries),
-                  kThreads, kStages * kStageBytes + sizeof(StageBarriers),
-                  {map_of(params.key_cache), map_of(params.value_cache), params});
+  with_head_size<kLargestNarrowHead>(params.head_size, [&](auto padded) {
+    launch_kernel(launch, hopper_attention_kernel<padded.value>, QueryTile::most(params, kQueries),
+                  kThreads, kStages * kStageBytes + sizeof(StageBarriers), cache_maps(params));
   });
 }
 

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "base/numeric.h"
+
 namespace quern::cuda {
 
 /// Whether this build has the kernels that only sm_90a can run.
@@ -38,6 +40,9 @@ struct Operand {
 struct RowCount {
   const int* actual = nullptr;
   int capacity = 0;
+  const int32_t* tokens = nullptr;  // that the rows belong to; null when each token has one
+
+  QUERN_SHARED int token(int row) const { return tokens != nullptr ? tokens[row] : row; }
 };
 
 /// Throws an Error that names `action` unless `status` is success.

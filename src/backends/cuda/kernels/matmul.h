@@ -17,6 +17,7 @@ struct Destination {
   Operand output;
   int width = 0;
   int first_tile = 0;
+  Bounds bounds;  // of the sums, or of the gates
 };
 
 struct Epilogue {
@@ -26,7 +27,13 @@ struct Epilogue {
   const float* bias = nullptr;  // [experts, tiles, 16]
   bool gated = false;           // rows alternate between gate and up, and make one output
   Glu activation;
-  Operand residual;  // shaped like the only destination
+  Bounds up_bounds;
+  bool bounded = false;  // some bounds are finite
+  Operand residual;      // shaped like the only destination
+  // For `matvec` alone: the sums are gates, and their up halves are columns of this.
+  Operand up;
+  int up_width = 0;
+  int up_column = 0;
 };
 
 struct MatvecParams {
@@ -40,6 +47,7 @@ struct MatvecParams {
   Matrix matrix;
   Mode mode = Mode::dense;
   Operand input;
+  Sum sum;  // if it has operands, it takes the input's place; for one dense row alone
   NormParams norm;
   RowCount rows;
   Router router;  // for `combine`, the kernel before must not be the one that wrote its scores

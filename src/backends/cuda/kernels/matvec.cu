@@ -46,6 +46,7 @@ QUERN_SHARED constexpr bool is_common(Codes codes, Scales scales) {
 struct alignas(128) Header {
   StageBarriers barriers;
   float squares[MatvecParams::kMostRows][kWorkers + 1];  // of the inputs that each worker loaded
+  float branch_squares[kWorkers + 1];                    // likewise, of a sum's right term
 };
 
 struct Layout {
@@ -133,6 +134,14 @@ struct Block {
   }
 };
 
+QUERN_DEVICE float norm_factor(const float* squares_by_worker, int columns,
+                               const NormParams& norm) {
+  float sum = 0;
+#pragma unroll
+  for (int worker = 0; worker < kWorkers; ++worker) sum += squares_by_worker[worker];
+  return rsqrtf(__fdividef(sum, columns) + norm.epsilon);
+}
+
 // Inputs go to shared memory as bf16, eight columns to a thread. A norm's gain is applied here and
 // its division at the end, which saves a pass and a barrier.
 class InputLoader {
@@ -142,20 +151,27 @@ class InputLoader {
         params_(block.params),
         vectors_(block.rows * params_.layout.units_per_output) {
     load_gain(first_column());
+    if (sums()) load_gain(params_.sum.norm, first_column(), branch_gain_);
   }
 
   QUERN_DEVICE void load() {
-    if (!params_.input.f32 && params_.norm.gain == nullptr) {
+    if (sums()) {
+      convert_sum();
+    } else if (!params_.input.f32 && params_.norm.gain == nullptr) {
       copy();
     } else {
       for (int vector = 0; vector < vectors_; vector += 2) convert_two(vector);
     }
-    asm volatile("bar.sync 1, %0;" ::"n"(kWorkers * kWarp) : "memory");
+    meet();
   }
 
  private:
   static constexpr int kColumnsAtOnce = kWorkers * kWarp * 8;
 
+  QUERN_DEVICE static void meet() {
+    asm volatile("bar.sync 1, %0;" ::"n"(kWorkers * kWarp) : "memory");
+  }
+  QUERN_DEVICE bool sums() const { return params_.sum.right.data != nullptr; }
   QUERN_DEVICE static int first_column() { return threadIdx.x * 8; }
   QUERN_DEVICE bool in_vector(int column) const {
     return column < params_.matrix.slabs * kSlabColumns;
@@ -178,12 +194,69 @@ class InputLoader {
     await_copies<0>();
   }
 
-  QUERN_DEVICE void load_gain(int column) {
-    const bool present = params_.norm.gain != nullptr && in_input(column);
+  QUERN_DEVICE void load_gain(const NormParams& norm, int column, float4 (&gain)[2]) const {
+    const bool present = norm.gain != nullptr && in_input(column);
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      gain_[i] = present ? reinterpret_cast<const float4*>(params_.norm.gain + column)[i]
-                         : float4{1, 1, 1, 1};
+      gain[i] =
+          present ? reinterpret_cast<const float4*>(norm.gain + column)[i] : float4{1, 1, 1, 1};
+  }
+  QUERN_DEVICE void load_gain(int column) { load_gain(params_.norm, column, gain_); }
+
+  QUERN_DEVICE static float squares_of(const float4 (&x)[2]) {
+    return sum_of_squares(x[0]) + sum_of_squares(x[1]);
+  }
+  QUERN_DEVICE void keep(int vector, int column, const float4 (&x)[2]) const {
+    store8({block_.vector(vector), false}, column, {x[0] * gain_[0], x[1] * gain_[1]});
+  }
+  QUERN_DEVICE static void report(float* by_worker, float squares) {
+    squares = warp_sum(squares);
+    if (lane_index() == 0) by_worker[threadIdx.x / kWarp] = squares;
+  }
+
+  // Every block computes the whole sum, and the first also writes it for later kernels.
+  QUERN_DEVICE void convert_sum() {
+    const Sum& sum = params_.sum;
+    float4 left[2] = {};
+    float4 right[2] = {};
+    if (in_input(first_column())) {
+      load8(sum.left, first_column(), left);
+      load8(sum.right, first_column(), right);
+    }
+    const float factor = sum.norm.gain != nullptr ? branch_factor(squares_of(right)) : 1;
+    float squares = 0;
+#pragma unroll 1
+    for (int column = first_column(); in_vector(column); column += kColumnsAtOnce) {
+      float4 x[2] = {};
+      if (in_input(column)) {
+        if (column != first_column()) {
+          load8(sum.left, column, left);
+          load8(sum.right, column, right);
+          load_gain(sum.norm, column, branch_gain_);
+          load_gain(column);
+        }
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+          x[i] = (left[i] + right[i] * branch_gain_[i] * factor) * sum.factor;
+        if (blockIdx.x == 0) store8(sum.output, column, x);
+      }
+      squares += squares_of(x);
+      keep(0, column, x);
+    }
+    if (params_.norm.gain != nullptr) report(block_.header().squares[0], squares);
+  }
+
+  // `squares` are those of this thread's first columns.
+  QUERN_DEVICE float branch_factor(float squares) const {
+#pragma unroll 1
+    for (int column = first_column() + kColumnsAtOnce; in_input(column); column += kColumnsAtOnce) {
+      float4 more[2];
+      load8(params_.sum.right, column, more);
+      squares += squares_of(more);
+    }
+    report(block_.header().branch_squares, squares);
+    meet();
+    return norm_factor(block_.header().branch_squares, params_.matrix.columns, params_.sum.norm);
   }
 
   // Two vectors at once, so that their loads overlap.
@@ -201,17 +274,13 @@ class InputLoader {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         if (first + i == vectors_) break;
-        squares[i] += sum_of_squares(x[i][0]) + sum_of_squares(x[i][1]);
-        const uint2 halves[2] = {pack(x[i][0] * gain_[0]), pack(x[i][1] * gain_[1])};
-        *reinterpret_cast<uint4*>(block_.vector(first + i) + column * 2) = {
-            halves[0].x, halves[0].y, halves[1].x, halves[1].y};
+        squares[i] += squares_of(x[i]);
+        keep(first + i, column, x[i]);
       }
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      if (first + i == vectors_) break;
-      const float total = warp_sum(squares[i]);
-      if (lane_index() == 0) block_.header().squares[first + i][threadIdx.x / kWarp] = total;
+      if (first + i < vectors_) report(block_.header().squares[first + i], squares[i]);
     }
   }
 
@@ -219,6 +288,7 @@ class InputLoader {
   const KernelParams& params_;
   int vectors_;
   float4 gain_[2];
+  float4 branch_gain_[2];
 };
 
 // `Count` slabs that lie 15 apart.
@@ -340,9 +410,9 @@ class Steward {
       const int first_row = params_.mode == Mode::spread
                                 ? block_.first_row * params_.router.active + unit.rank
                                 : block_.first_row + lane_row;
-      float2 residuals[2] = {};
+      float2 operands[2] = {};
       float2 totals[2] = {};
-      for_each_row([&](int i) { residuals[i] = writer.residual(first_row + 4 * i); });
+      for_each_row([&](int i) { operands[i] = writer.operands(first_row + 4 * i); });
 #pragma unroll 1
       for (int part = 0; part < params_.layout.units_per_output; ++part, advance(unit)) {
         const float weight =
@@ -351,7 +421,7 @@ class Steward {
         float2 sums[2] = {};
         drain_unit(sums);
         if (done + part == 0) {
-          for_each_row([&](int i) { scales_[i] = sum_scale * norm_factor(lane_row + 4 * i); });
+          for_each_row([&](int i) { scales_[i] = sum_scale * input_factor(lane_row + 4 * i); });
           await_copies<0>();
           __syncwarp();
         }
@@ -359,7 +429,7 @@ class Steward {
             params_.epilogue.bias != nullptr ? block_.bias(done + part)[pair] : float2{};
         for_each_row([&](int i) { totals[i] += (sums[i] * scales_[i] + bias) * weight; });
       }
-      for_each_row([&](int i) { writer.write(first_row + 4 * i, totals[i], residuals[i]); });
+      for_each_row([&](int i) { writer.write(first_row + 4 * i, totals[i], operands[i]); });
     }
   }
 
@@ -447,12 +517,9 @@ class Steward {
     }
   }
 
-  QUERN_DEVICE float norm_factor(int row) const {
+  QUERN_DEVICE float input_factor(int row) const {
     if (params_.norm.gain == nullptr) return 1;
-    float sum = 0;
-#pragma unroll
-    for (int worker = 0; worker < kWorkers; ++worker) sum += block_.header().squares[row][worker];
-    return rsqrtf(__fdividef(sum, params_.matrix.columns) + params_.norm.epsilon);
+    return norm_factor(block_.header().squares[row], params_.matrix.columns, params_.norm);
   }
 
   const Block& block_;

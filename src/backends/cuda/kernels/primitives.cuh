@@ -75,9 +75,16 @@ QUERN_DEVICE bool arrives_last(unsigned* counter, int blocks) {
   return __syncthreads_or(last);
 }
 
+/// Waits for `threads` threads, in whole warps. Barrier 0 is the block's own.
+QUERN_DEVICE void synchronize(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/// Over each `Lanes` adjacent lanes.
+template <int Lanes = kWarp>
 QUERN_DEVICE float warp_sum(float value) {
 #pragma unroll
-  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+  for (int distance = Lanes / 2; distance > 0; distance /= 2)
     value += __shfl_xor_sync(kAllLanes, value, distance);
   return value;
 }
@@ -101,10 +108,22 @@ QUERN_DEVICE float fast_exp2(float power) {
   return result;
 }
 
+// Unlike fmaxf and fminf, these let a NaN through to be reported.
+QUERN_DEVICE float larger(float left, float right) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
+  return left;
+}
+QUERN_DEVICE float smaller(float left, float right) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
+  return left;
+}
+QUERN_DEVICE float clamp(float value, const Bounds& bounds) {
+  return smaller(larger(value, bounds.low), bounds.high);
+}
+
 QUERN_DEVICE float activate(const Glu& activation, float gate, float up) {
-  // Comparisons, unlike fminf, let a NaN through to be reported.
-  gate = gate > activation.limit ? activation.limit : gate;
-  up = fabsf(up) > activation.limit ? copysignf(activation.limit, up) : up;
+  gate = smaller(gate, activation.limit);
+  up = smaller(larger(up, -activation.limit), activation.limit);
   const float drive = gate + activation.cubic * gate * gate * gate;
   return __fdividef(gate, 1 + fast_exp2(-kLog2E * activation.sharpness * drive)) *
          (up + activation.up_offset);
@@ -118,6 +137,9 @@ QUERN_DEVICE void operator+=(float2& sum, float2 term) {
 }
 QUERN_DEVICE float2 operator*(float2 values, float factor) {
   return {values.x * factor, values.y * factor};
+}
+QUERN_DEVICE float4 operator+(float4 left, float4 right) {
+  return {left.x + right.x, left.y + right.y, left.z + right.z, left.w + right.w};
 }
 QUERN_DEVICE float4 operator*(float4 values, float factor) {
   return {values.x * factor, values.y * factor, values.z * factor, values.w * factor};
@@ -140,6 +162,9 @@ QUERN_DEVICE uint2 pack(float4 values) {
 }
 QUERN_DEVICE float2 widen(uint32_t pair) {
   return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000U)};
+}
+QUERN_DEVICE float4 widen(uint2 pairs) {
+  return {widen(pairs.x).x, widen(pairs.x).y, widen(pairs.y).x, widen(pairs.y).y};
 }
 QUERN_DEVICE uint32_t pair_fma(uint32_t left, uint32_t right, uint32_t addend) {
   uint32_t result;
@@ -170,17 +195,17 @@ QUERN_DEVICE void store2(const Operand& operand, int64_t index, float2 value) {
 QUERN_DEVICE float4 load4(const Operand& operand, int64_t index) {
   if (operand.f32)
     return *reinterpret_cast<const float4*>(static_cast<const float*>(operand.data) + index);
-  const uint2 pairs =
-      *reinterpret_cast<const uint2*>(static_cast<const Bf16*>(operand.data) + index);
-  return {widen(pairs.x).x, widen(pairs.x).y, widen(pairs.y).x, widen(pairs.y).y};
+  return widen(*reinterpret_cast<const uint2*>(static_cast<const Bf16*>(operand.data) + index));
 }
 QUERN_DEVICE void load8(const Operand& operand, int64_t index, float4 (&values)[2]) {
   if (operand.f32) {  // one branch around both loads, so that they overlap
     values[0] = load4({operand.data, true}, index);
     values[1] = load4({operand.data, true}, index + 4);
   } else {
-    values[0] = load4({operand.data, false}, index);
-    values[1] = load4({operand.data, false}, index + 4);
+    const uint4 pairs =
+        *reinterpret_cast<const uint4*>(static_cast<const Bf16*>(operand.data) + index);
+    values[0] = widen(uint2{pairs.x, pairs.y});
+    values[1] = widen(uint2{pairs.z, pairs.w});
   }
 }
 QUERN_DEVICE void store4(const Operand& operand, int64_t index, float4 value) {
@@ -189,6 +214,41 @@ QUERN_DEVICE void store4(const Operand& operand, int64_t index, float4 value) {
   } else {
     *reinterpret_cast<uint2*>(static_cast<Bf16*>(operand.data) + index) = pack(value);
   }
+}
+
+QUERN_DEVICE void store8(const Operand& operand, int64_t index, const float4 (&values)[2]) {
+  if (operand.f32) {
+    store4(operand, index, values[0]);
+    store4(operand, index + 4, values[1]);
+  } else {
+    const uint2 halves[2] = {pack(values[0]), pack(values[1])};
+    *reinterpret_cast<uint4*>(static_cast<Bf16*>(operand.data) + index) = {
+        halves[0].x, halves[0].y, halves[1].x, halves[1].y};
+  }
+}
+
+/// One, four or eight adjacent numbers.
+template <int Count>
+QUERN_DEVICE void load(const Operand& operand, int64_t index, float (&values)[Count]) {
+  if constexpr (Count == 1) {
+    values[0] = load(operand, index);
+  } else {
+    float4 fours[Count / 4];
+    if constexpr (Count == 4) fours[0] = load4(operand, index);
+    if constexpr (Count == 8) load8(operand, index, fours);
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      const float4& four = fours[i / 4];
+      values[i] = i % 4 == 0 ? four.x : i % 4 == 1 ? four.y : i % 4 == 2 ? four.z : four.w;
+    }
+  }
+}
+template <int Count>
+QUERN_DEVICE void store(const Operand& operand, int64_t index, const float (&values)[Count]) {
+  const auto four = [](const float* x) { return float4{x[0], x[1], x[2], x[3]}; };
+  if constexpr (Count == 1) store(operand, index, values[0]);
+  if constexpr (Count == 4) store4(operand, index, four(values));
+  if constexpr (Count == 8) store8(operand, index, {four(values), four(values + 4)});
 }
 
 QUERN_DEVICE uint32_t shared_address(const void* pointer) {

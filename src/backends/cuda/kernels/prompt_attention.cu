@@ -38,9 +38,10 @@ __global__ __launch_bounds__(Shape<Padded>::kThreads) void prompt_attention_kern
   const uint32_t queries = shared_address(shared);
   const uint32_t keys = queries + S::kQueries * S::kHeadBytes;
   const uint32_t values = keys + S::kKeys * S::kHeadBytes;
-  const QueryTile tile(params, S::kQueries);
+  QueryTile tile(params);
+  const bool present = tile.seek<S::kQueries>(blockIdx.x);
   await_inputs(stamp);
-  if (tile.count() == 0) return;
+  if (!present) return;
 
   const int lane = lane_index();
   const int first_query = 16 * warp_index();
@@ -108,7 +109,7 @@ __global__ __launch_bounds__(Shape<Padded>::kThreads) void prompt_attention_kern
 void prompt_attention(const Launch& launch, const AttentionParams& params) {
   with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
     using S = Shape<padded.value>;
-    const dim3 grid(QueryTile::grid(params, S::kQueries).x, padded.value / S::kColumns);
+    const dim3 grid(QueryTile::most(params, S::kQueries), padded.value / S::kColumns);
     launch_kernel(launch, prompt_attention_kernel<padded.value>, grid, S::kThreads, S::kSharedBytes,
                   params);
   });

@@ -1,4 +1,4 @@
-// What the two prompt attention kernels share: their tiles of queries, and the online softmax.
+// What the prompt attention kernels share: their tiles of queries, and the online softmax.
 #pragma once
 
 #include "backends/cuda/kernels/heads.cuh"
@@ -10,27 +10,45 @@ namespace quern::cuda {
 class QueryTile {
  public:
   /// An upper bound, since each span ends in a partial tile.
-  static dim3 grid(const AttentionParams& params, int tile_rows) {
-    const int queries = params.row_capacity * (params.heads / params.kv_heads);
-    return dim3((queries / tile_rows + params.step.span_capacity) * params.kv_heads);
+  static int most(const AttentionParams& params, int tile_rows) {
+    const int queries = params.rows.capacity * (params.heads / params.kv_heads);
+    return (queries / tile_rows + params.step.span_capacity) * params.kv_heads;
   }
 
-  QUERN_DEVICE QueryTile(const AttentionParams& params, int tile_rows)
-      : params_(params),
-        group_(params.heads / params.kv_heads),
-        kv_head_(blockIdx.x % params.kv_heads) {
-    int index = blockIdx.x / params.kv_heads;
-    const int spans = params.step.counts->spans;
-    for (; span_index_ < spans; ++span_index_) {
-      span_ = params.step.spans[span_index_];
-      const int tiles = ceil_div(span_.count * group_, tile_rows);
-      if (index < tiles) {
-        first_ = (tiles - 1 - index) * tile_rows;  // the tiles with the most keys start first
-        count_ = min(tile_rows, span_.count * group_ - first_);
-        return;
+  QUERN_DEVICE explicit QueryTile(const AttentionParams& params)
+      : params_(params), group_(params.heads / params.kv_heads) {}
+
+  /// Moves forward to one of the step's tiles, if it has that many. The whole warp must call this:
+  /// it looks at 32 spans at a time.
+  template <int TileRows>
+  QUERN_DEVICE bool seek(int tile) {
+    const Step& step = params_.step;
+    const int index = tile / params_.kv_heads;
+    const int spans = step.counts->spans;
+    if (index >= step.counts->tokens * group_ / TileRows + spans) return false;
+    for (; span_index_ < spans; span_index_ += kWarp) {
+      const int mine = span_index_ + lane_index();
+      const int tiles = mine < spans ? ceil_div(step.spans[mine].count * group_, TileRows) : 0;
+      int end = tiles;
+#pragma unroll
+      for (int distance = 1; distance < kWarp; distance *= 2) {
+        const int before = __shfl_up_sync(kAllLanes, end, distance);
+        if (lane_index() >= distance) end += before;
       }
-      index -= tiles;
+      const bool passed = tiles_before_ + end <= index;
+      const int skipped = __popc(__ballot_sync(kAllLanes, passed));
+      tiles_before_ += __reduce_add_sync(kAllLanes, passed ? tiles : 0);
+      if (skipped == kWarp) continue;
+      span_index_ += skipped;
+      span_ = step.spans[span_index_];
+      kv_head_ = tile % params_.kv_heads;
+      // The tiles with the most keys start first.
+      const int queries = span_.count * group_;
+      first_ = (ceil_div(queries, TileRows) - 1 - (index - tiles_before_)) * TileRows;
+      count_ = min(TileRows, queries - first_);
+      return true;
     }
+    return false;
   }
 
   QUERN_DEVICE int count() const { return count_; }
@@ -38,15 +56,16 @@ class QueryTile {
 
   // A query past the end of the tile stands for the last one.
   QUERN_DEVICE int head(int query) const { return kv_head_ * group_ + pair(query) % group_; }
+  QUERN_DEVICE int row(int query) const { return span_.first_row + token(query); }
   /// Counts heads over all rows.
   QUERN_DEVICE int64_t head_index(int query) const {
-    return int64_t{span_.first_row + token(query)} * params_.heads + head(query);
+    return int64_t{row(query)} * params_.heads + head(query);
   }
   QUERN_DEVICE int first_key(int query) const {
     return max(span_.position + token(query) - params_.window.behind, 0);
   }
   QUERN_DEVICE int last_key(int query) const {
-    return span_.position + min(token(query) + params_.window.ahead, span_.count - 1);
+    return params_.step.last_key(params_.window, span_, row(query));
   }
 
  private:
@@ -55,8 +74,9 @@ class QueryTile {
 
   const AttentionParams& params_;
   int group_;
-  int kv_head_;
+  int kv_head_ = 0;
   int span_index_ = 0;
+  int tiles_before_ = 0;  // in earlier spans, for one cached head
   Span span_;
   int first_ = 0;
   int count_ = 0;
@@ -124,17 +144,49 @@ class OnlineSoftmax {
       const float factor =
           1 / (total + fast_exp2(sink_score(params, tile.head(query)) - largest_[half]));
       const int64_t head = tile.head_index(query) * params.head_size;
+      const auto pair_of = [&](int block) {
+        return float2{outputs[block][2 * half], outputs[block][2 * half + 1]} * factor;
+      };
+      if (params.output.f32 || params.head_size % 8 != 0) {
 #pragma unroll
-      for (int block = 0; block < OutputBlocks; ++block) {
-        const int column = first_column + block * 8 + 2 * fragment_pair();
-        if (query >= tile.count() || column >= params.head_size) continue;
-        store2(params.output, head + column,
-               {outputs[block][2 * half] * factor, outputs[block][2 * half + 1] * factor});
+        for (int block = 0; block < OutputBlocks; ++block) {
+          const int column = first_column + block * 8 + 2 * fragment_pair();
+          if (query < tile.count() && column < params.head_size)
+            store2(params.output, head + column, pair_of(block));
+        }
+        continue;
+      }
+#pragma unroll
+      for (int block = 0; block < OutputBlocks; block += 4) {
+        uint32_t words[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) words[i] = pack(pair_of(block + i).x, pair_of(block + i).y);
+        const uint4 chunk = transpose_in_row(words);
+        const int column = first_column + (block + fragment_pair()) * 8;
+        if (query < tile.count() && column < params.head_size)
+          *reinterpret_cast<uint4*>(static_cast<Bf16*>(params.output.data) + head + column) = chunk;
       }
     }
   }
 
  private:
+  // Lane i of the four in a row gets word i of each, so that its store is four times as wide.
+  QUERN_DEVICE static uint4 transpose_in_row(uint32_t (&words)[4]) {
+#pragma unroll
+    for (int distance = 1; distance <= 2; distance *= 2) {
+      const bool upper = (lane_index() & distance) != 0;
+#pragma unroll
+      for (int low = 0; low < 4; ++low) {
+        if ((low & distance) != 0) continue;
+        const uint32_t got =
+            __shfl_xor_sync(kAllLanes, upper ? words[low] : words[low + distance], distance);
+        words[low] = upper ? got : words[low];
+        words[low + distance] = upper ? words[low + distance] : got;
+      }
+    }
+    return {words[0], words[1], words[2], words[3]};
+  }
+
   template <int KeyBlocks>
   QUERN_DEVICE void mask(float (&scores)[KeyBlocks][4], int position) const {
     position += 2 * fragment_pair();

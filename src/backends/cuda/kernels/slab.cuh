@@ -124,15 +124,15 @@ using Fragment = uint32_t[term_count(C)][4];
 template <Codes C>
 class SlabReader {
  public:
-  QUERN_DEVICE SlabReader(const uint8_t* slab, Scales scales) {
-    load_plane(low_, slab);
-    if constexpr (kHighBits > 0) load_plane(high_, slab + kLowBits * kWarp * 4);
+  QUERN_DEVICE SlabReader(const uint8_t* slab, Scales scales, unsigned lane = lane_index()) {
+    load_plane(low_, slab, lane);
+    if constexpr (kHighBits > 0) load_plane(high_, slab + kLowBits * kWarp * 4, lane);
     const uint8_t* records = slab + slab_code_bytes(C);
     if constexpr (C == Codes::fp4) {
-      load_exponents(reinterpret_cast<const uint32_t*>(records)[fragment_row()]);
+      load_exponents(reinterpret_cast<const uint32_t*>(records)[lane / 4]);
     } else if constexpr (kBits < 16) {
       with_scales(scales, [&]<typename Record>(Record*) {
-        load_scales(reinterpret_cast<const Record*>(records)[fragment_row()]);
+        load_scales(reinterpret_cast<const Record*>(records)[lane / 4]);
       });
     }
   }
@@ -157,17 +157,18 @@ class SlabReader {
     }
   }
 
-  /// This lane's pairs of one of its two rows, with no rounding.
-  QUERN_DEVICE static void read_row(const uint8_t* slab, Scales scales, int row,
+  /// One of the tile's rows, with no rounding, spread over each four lanes as in a fragment.
+  QUERN_DEVICE static void read_row(const uint8_t* slab, Scales scales, int tile_row,
                                     float2 (&pairs)[kSlabColumns / 8]) {
-    const SlabReader reader(slab, scales);
+    const SlabReader reader(slab, scales, tile_row / 2 * 4 + fragment_pair());
+    const int row = tile_row % 2;
 #pragma unroll
     for (int i = 0; i < kSlabColumns / 8; ++i)
       pairs[i] = row == 0 ? reader.unscaled_pair(2 * i) : reader.unscaled_pair(2 * i + 1);
     if constexpr (kBits < 16 && C != Codes::fp4) {
       with_scales(scales, [&]<typename Record>(Record*) {
         const Record& record =
-            reinterpret_cast<const Record*>(slab + slab_code_bytes(C))[fragment_row()];
+            reinterpret_cast<const Record*>(slab + slab_code_bytes(C))[tile_row / 2];
 #pragma unroll
         for (int i = 0; i < kSlabColumns / 8; ++i) {
           const float2 affine = scale_and_offset(record, row, i / 2);
@@ -189,15 +190,14 @@ class SlabReader {
   static constexpr int kCentre = (1 << kBits % 16) / 2;
 
   template <int Words>
-  QUERN_DEVICE static void load_plane(uint32_t (&words)[Words], const uint8_t* plane) {
+  QUERN_DEVICE static void load_plane(uint32_t (&words)[Words], const uint8_t* plane, int lane) {
     constexpr int kAtOnce = Words < 4 ? Words : 4;
     struct alignas(4 * kAtOnce) Chunk {
       uint32_t words[kAtOnce];
     };
 #pragma unroll
     for (int first = 0; first < Words; first += kAtOnce) {
-      const Chunk chunk =
-          *reinterpret_cast<const Chunk*>(plane + word_offset(Words, lane_index(), first));
+      const Chunk chunk = *reinterpret_cast<const Chunk*>(plane + word_offset(Words, lane, first));
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) words[first + i] = chunk.words[i];
     }

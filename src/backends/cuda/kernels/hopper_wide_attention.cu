@@ -1,0 +1,211 @@
+// Flash attention on Hopper, for heads of 256 and 512. Registers hold 256 output columns of 64
+// queries, so the two multiplying warpgroups take different queries of the first size, and
+// different columns of the second. Queries wait in shared memory. Each block stays for the whole
+// launch, so the next tile's keys arrive while this one's outputs are written.
+#include <algorithm>
+
+#include "backends/cuda/kernels/cache_maps.cuh"
+
+namespace quern::cuda {
+namespace {
+
+constexpr int kConsumerWarps = 8;
+constexpr int kThreads = kConsumerWarps * kWarp + kWarpgroup;
+constexpr int kOutputColumns = 256;
+constexpr int kQueryBytes = 64 << 10;
+// A stage is two pages of keys or values by two boxes of columns, with the pages adjacent.
+constexpr int kKeys = 2 * kPageSize;
+constexpr int kStageColumns = 2 * kBoxColumns;
+constexpr int kStageBytes = 4 * kBoxBytes;
+constexpr int kStages = 5;
+
+template <int Padded>
+constexpr int kQueries = kQueryBytes / (2 * Padded);
+
+// The whole warp looks for tiles, and its first lane asks for their keys.
+template <int Padded>
+QUERN_DEVICE void produce(const CacheMaps& params, StageBarriers& barriers, uint32_t stages) {
+  constexpr int kParts = Padded / kStageColumns;
+  StageBarriers::Cursor at;
+  QueryTile tile(params.attention);
+  for (int index = blockIdx.x; tile.seek<kQueries<Padded>>(index); index += gridDim.x) {
+    if (lane_index() != 0) continue;
+    const CachedHead cached = tile.cached_head();
+    const int last_page = tile.last_key(kQueries<Padded>) / kPageSize * kPageSize;
+    for (int position = first_page_position(tile); position <= last_page; position += kKeys) {
+      // Past the end, the last page comes twice; the mask hides the second.
+      const int rows[2] = {cached.row(position), cached.row(min(position + kPageSize, last_page))};
+#pragma unroll 1
+      for (int part = 0; part < 2 * kParts; ++part, at.advance(kStages)) {
+        barriers.await_free(at);
+        const uint32_t barrier = barriers.expect(at.stage, kStageBytes);
+#pragma unroll
+        for (int box = 0; box < 4; ++box) {
+          copy_box(stages + at.stage * kStageBytes + box * kBoxBytes,
+                   part < kParts ? params.keys : params.values, rows[box % 2],
+                   (part % kParts * 2 + box / 2) * kBoxRowBytes, barrier);
+        }
+      }
+    }
+  }
+}
+
+template <int Padded>
+class Consumer {
+ public:
+  QUERN_DEVICE Consumer(const AttentionParams& params, StageBarriers& barriers, uint8_t* shared,
+                        int warp)
+      : params_(params), barriers_(barriers), shared_(shared), warp_(warp), tile_(params) {}
+
+  QUERN_DEVICE void run() {
+    for (int index = blockIdx.x; tile_.seek<kQueries<Padded>>(index); index += gridDim.x) {
+      prepare_queries();
+      const int first_query = 16 * warp_ % kQueries<Padded>;
+      OnlineSoftmax softmax(params_, tile_, first_query);
+      float outputs[kOutputColumns / 8][4] = {};
+      const int last_key = tile_.last_key(kQueries<Padded>);
+#pragma unroll 1
+      for (int position = first_page_position(tile_); position <= last_key; position += kKeys) {
+        float scores[kKeys / 8][4];
+        score(scores);
+        uint32_t weights[kKeys / 16][4];
+        softmax.weigh(scores, position, weights, outputs);
+        weigh_values(weights, outputs);
+      }
+      softmax.finish(params_, tile_, first_query, outputs, kShared ? group() * kOutputColumns : 0);
+    }
+  }
+
+ private:
+  static constexpr bool kShared = Padded > kOutputColumns;  // both warpgroups have the same queries
+
+  QUERN_DEVICE int group() const { return warp_ / 4; }
+  QUERN_DEVICE uint64_t stage() const {
+    return tile_descriptor(shared_address(shared_) + kQueryBytes + at_.stage * kStageBytes);
+  }
+  QUERN_DEVICE void meet() const {
+    synchronize(kShared ? 1 : 1 + group(), kShared ? 2 * kWarpgroup : kWarpgroup);
+  }
+
+  // Queries are [64 queries][64 columns] boxes, as the copy engine would have left them.
+  QUERN_DEVICE void prepare_queries() const {
+    using Preparer = HeadPreparer<Padded, 8>;
+    constexpr int kTurns = kQueries<Padded> / kConsumerWarps / (kWarp / Preparer::kLanes);
+    const int first = (warp_ * kWarp + lane_index()) / Preparer::kLanes * kTurns;
+    Preparer preparer(params_.query, params_.head_size);
+    typename Preparer::Head heads[kTurns];
+#pragma unroll
+    for (int i = 0; i < kTurns; ++i) heads[i] = preparer.read(tile_.head_index(first + i));
+    meet();
+#pragma unroll
+    for (int i = 0; i < kTurns; ++i) {
+      const int query = first + i;
+      if (i == 0 || tile_.row(query) != tile_.row(query - 1))
+        preparer.turn_to(Place(params_.query.rope, params_.step, tile_.row(query)));
+      preparer.scatter(preparer.transform(heads[i]), [&](unsigned column) {
+        return shared_ + (query / 64 * Padded + column) / kBoxColumns * kBoxBytes +
+               swizzled(query % 64, column % kBoxColumns / 8, kBoxRowBytes) + column % 8 * 2;
+      });
+    }
+    publish_to_async_units();
+    meet();
+  }
+
+  // Releases each stage as soon as the next one's products are under way.
+  template <int Stages, typename Multiply>
+  QUERN_DEVICE void for_each_stage(Multiply multiply) {
+    int previous = 0;
+#pragma unroll
+    for (int part = 0; part < Stages; ++part) {
+      barriers_.await_filled(at_);
+      wgmma_begin();
+      multiply(part, stage());
+      wgmma_commit();
+      if (part > 0) {
+        wgmma_await<1>();
+        barriers_.release(previous);
+      }
+      previous = at_.stage;
+      at_.advance(kStages);
+    }
+    wgmma_await<0>();
+    barriers_.release(previous);
+  }
+
+  QUERN_DEVICE void score(float (&scores)[kKeys / 8][4]) {
+    const uint64_t queries =
+        tile_descriptor(shared_address(shared_) + (kShared ? 0 : group() * kQueryBytes / 2));
+    for_each_stage<Padded / kStageColumns>([&](int part, uint64_t keys) {
+#pragma unroll
+      for (int step = 0; step < kStageColumns / 16; ++step) {
+        wgmma(scores, advanced(queries, (2 * part + step / 4) * kBoxBytes + step % 4 * 32),
+              advanced(keys, step / 4 * 2 * kBoxBytes + step % 4 * 32), part + step > 0);
+      }
+    });
+    pin(scores);
+  }
+
+  QUERN_DEVICE void weigh_values(uint32_t (&weights)[kKeys / 16][4],
+                                 float (&outputs)[kOutputColumns / 8][4]) {
+    pin(weights);
+    pin(outputs);
+    if (kShared && group() == 1) pass_values();
+    for_each_stage<kOutputColumns / kStageColumns>([&](int part, uint64_t values) {
+#pragma unroll
+      for (int step = 0; step < kKeys / 16; ++step) {
+        wgmma<true>(reinterpret_cast<float (&)[16][4]>(outputs[16 * part]), weights[step],
+                    advanced(with_boxes_apart(values, 2 * kBoxBytes), step * 16 * kBoxRowBytes));
+      }
+    });
+    pin(outputs);
+    if (kShared && group() == 0) pass_values();
+  }
+
+  // The other warpgroup's columns.
+  QUERN_DEVICE void pass_values() {
+#pragma unroll
+    for (int part = 0; part < kOutputColumns / kStageColumns; ++part, at_.advance(kStages)) {
+      barriers_.await_filled(at_);
+      barriers_.release(at_.stage);
+    }
+  }
+
+  const AttentionParams& params_;
+  StageBarriers& barriers_;
+  uint8_t* shared_;
+  int warp_;
+  QueryTile tile_;
+  StageBarriers::Cursor at_;
+};
+
+template <int Padded>
+__global__ __launch_bounds__(kThreads, 1) void hopper_wide_attention_kernel(
+    const __grid_constant__ CacheMaps params, uint64_t* stamp) {
+  extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
+  auto& barriers = *reinterpret_cast<StageBarriers*>(shared + kQueryBytes + kStages * kStageBytes);
+  barriers.initialize(kConsumerWarps);
+  if (threadIdx.x < 2) prefetch_map(threadIdx.x == 0 ? params.keys : params.values);
+  await_inputs(stamp);
+  const int warp = warp_index();
+  if (warp >= kConsumerWarps) {
+    give_up_registers<24>();
+    if (warp == kConsumerWarps)
+      produce<Padded>(params, barriers, shared_address(shared) + kQueryBytes);
+  } else {
+    take_registers<240>();
+    Consumer<Padded>(params.attention, barriers, shared, warp).run();
+  }
+}
+
+}  // namespace
+
+void hopper_wide_attention(const Launch& launch, const AttentionParams& params) {
+  with_head_size<kLargestHead, kOutputColumns>(params.head_size, [&](auto padded) {
+    const int tiles = QueryTile::most(params, kQueries<padded.value>);
+    launch_kernel(launch, hopper_wide_attention_kernel<padded.value>,
+                  std::min(tiles, launch.device.multiprocessors), kThreads,
+                  kQueryBytes + kStages * kStageBytes + sizeof(StageBarriers), cache_maps(params));
+  });
+}
+
+}  // namespace quern::cuda

@@ -1,0 +1,64 @@
+#include "backends/cuda/scheduler.h"
+
+namespace quern::cuda {
+
+void Scheduler::add_op(const op::Attention& op) {
+  const Cache& cache = graph_.caches[op.cache];
+  const AttentionParams params{.step = step_,
+                               .rows = rows(op.query),
+                               .token_capacity = plan_.bucket.tokens,
+                               .query = head_input(op.query, op.query_transform),
+                               .key = head_input(op.key, op.key_transform),
+                               .value = head_input(op.value, op.value_transform),
+                               .output = operand(op.output),
+                               .heads = width(op.query) / cache.head_size,
+                               .kv_heads = cache.kv_heads,
+                               .head_size = cache.head_size,
+                               .scale = op.scale,
+                               .window = op.window,
+                               .sinks = vector(op.sinks),
+                               .relative_keys = vector(op.relative_keys),
+                               .cap = op.cap.value_or(0),
+                               .key_cache = workspace_.caches[op.cache].first,
+                               .value_cache = workspace_.caches[op.cache].second,
+                               .cache_pages = program_.capacity.pages[cache.group],
+                               .cache_group = cache.group,
+                               .arrivals = workspace_.arrivals};
+  if (op.relative_keys) return add(relative_attention, params, "", op_cost());
+  if (plan_.bucket.decode || graph_.values[op.query].rows == Rows::wanted)
+    return add_row_attention(params);
+  add_span_attention(params);
+}
+
+void Scheduler::add_row_attention(AttentionParams params) {
+  params.follows_append = previous_.stored_keys;
+  if (params.key.values.data != nullptr && !plan_.bucket.decode) {
+    add(append, params, "append");
+    params.key = params.value = {};
+    params.follows_append = true;
+  }
+  params.partials = scratch_.take(plan_decode_splits(device_, params));
+  add(decode_attention, params, "", op_cost());
+  previous_.stored_keys = params.key.values.data != nullptr;
+}
+
+void Scheduler::add_span_attention(AttentionParams params) {
+  auto kernel = prompt_attention;
+  bool prepares_queries = false;
+  if constexpr (kHopperKernels) {
+    prepares_queries = device_.hopper && params.head_size > kLargestNarrowHead;
+    if (device_.hopper) kernel = prepares_queries ? hopper_wide_attention : hopper_attention;
+  }
+  if (!prepares_queries)
+    params.queries =
+        scratch_rows(params.rows.capacity, params.heads * padded_head_size(params.head_size)).data;
+  if (!prepares_queries || params.key.values.data != nullptr) add(append, params, "append");
+  add(kernel, params, "", op_cost());
+}
+
+HeadInput Scheduler::head_input(std::optional<ValueId> value, const HeadTransform& transform) {
+  if (!value) return {};
+  return {as_bf16(*value), norm_params(transform.norm), rope_params(transform.rope)};
+}
+
+}  // namespace quern::cuda

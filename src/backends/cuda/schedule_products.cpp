@@ -1,0 +1,215 @@
+// Linear layers and experts.
+#include <algorithm>
+
+#include "backends/cuda/scheduler.h"
+
+namespace quern::cuda {
+namespace {
+
+using Mode = MatvecParams::Mode;
+
+Stack stack_of(const op::Linear& linear) {
+  return {linear.projections, linear.activation.has_value()};
+}
+Stack up_stack(const op::Experts& experts) {
+  return {{experts.gate, experts.up}, true};
+}
+Stack down_stack(const op::Experts& experts) {
+  return {{experts.down}};
+}
+
+// The parts of a matvec's parameters that decide whether it fits.
+MatvecParams matvec_shape(WeightStore& weights, const Stack& stack, RowCount rows,
+                          Mode mode = Mode::dense, const Router& router = {}) {
+  return {.matrix = weights.matrix(stack),
+          .mode = mode,
+          .rows = rows,
+          .router = router,
+          .epilogue = {.bias = weights.bias(stack)}};
+}
+
+bool fits_matvec(const Device& device, WeightStore& weights, const op::Linear& linear,
+                 RowCount rows) {
+  return matvec_fits(device, matvec_shape(weights, stack_of(linear), rows));
+}
+
+bool fits_matvec(const Device& device, WeightStore& weights, const op::Experts& experts,
+                 RowCount rows) {
+  const Router router{.active = experts.active};
+  return matvec_fits(device,
+                     matvec_shape(weights, up_stack(experts), rows, Mode::spread, router)) &&
+         matvec_fits(device,
+                     matvec_shape(weights, down_stack(experts), rows, Mode::combine, router));
+}
+
+}  // namespace
+
+bool runs_as_matvec(const Device& device, bool keep_f32, const Graph& graph, const Op& op,
+                    const Bucket& bucket) {
+  WeightStore shapes(graph, keep_f32, nullptr);
+  const RowCount rows{.capacity = std::max(bucket.rows(graph.values[inputs_of(op)[0]].rows), 1)};
+  if (const auto* linear = std::get_if<op::Linear>(&op))
+    return fits_matvec(device, shapes, *linear, rows);
+  return fits_matvec(device, shapes, std::get<op::Experts>(op), rows);
+}
+
+void Scheduler::add_op(const op::Linear& op) {
+  const RowCount count = rows(op.input);
+  const Matrix matrix = weights_.matrix(stack_of(op));
+  if (fits_matvec(device_, weights_, op, count)) {
+    return add_matvec({.matrix = matrix,
+                       .input = operand(op.input),
+                       .sum = op.sum ? sum_params(*op.sum) : Sum{},
+                       .norm = norm_params(op.norm),
+                       .rows = count,
+                       .epilogue = epilogue_of(op)},
+                      "", op_cost());
+  }
+  const int block_rows = gemm_block_rows(matrix, count.capacity);
+  add_gemm({matrix, as_bf16(op.input).data, count, nullptr, ceil_div(count.capacity, block_rows),
+            block_rows, epilogue_of(op)},
+           "", op_cost());
+}
+
+Epilogue Scheduler::epilogue_of(const op::Linear& op) {
+  Epilogue epilogue{
+      .destination_count = static_cast<int>(op.outputs.size()),
+      .bias = weights_.bias(stack_of(op)),
+      .gated = op.activation.has_value(),
+      .activation = op.activation.value_or(Glu{}),
+      .up_bounds = op.projections.back().bounds,
+      .bounded = std::ranges::any_of(
+          op.projections, [](const Projection& part) { return part.bounds != Bounds{}; }),
+      .residual = operand(op.residual)};
+  for (int i = 0, tile = 0; i < epilogue.destination_count; ++i) {
+    const ValueId output = op.outputs[i];
+    epilogue.destinations[i] = {operand(output), width(output), tile, op.projections[i].bounds};
+    tile += tiles_for(width(output));
+  }
+  if (op.gating) {
+    epilogue.activation = op.gating->activation;
+    epilogue.up = operand(op.gating->up);
+    epilogue.up_width = width(op.gating->up);
+    epilogue.up_column = op.gating->up_column;
+  }
+  return epilogue;
+}
+
+void Scheduler::add_op(const op::Experts& op) {
+  const RowCount count = rows(op.input);
+  const auto hidden = static_cast<int>(graph_.weights[op.gate.weight].rows);
+  const Epilogue up{
+      .destinations = {{scratch_rows(int64_t{count.capacity} * op.active, hidden), hidden}},
+      .bias = weights_.bias(up_stack(op)),
+      .gated = true,
+      .activation = op.activation};
+  const Router router{static_cast<const float*>(operand(op.scores).data), width(op.scores),
+                      op.active, vector(op.scales)};
+  if (fits_matvec(device_, weights_, op, count)) return add_expert_matvecs(op, router, up);
+  add_expert_gemms(op, router, up);
+}
+
+void Scheduler::add_expert_matvecs(const op::Experts& op, const Router& router,
+                                   const Epilogue& up) {
+  MatvecParams first = matvec_shape(weights_, up_stack(op), rows(op.input), Mode::spread, router);
+  first.input = operand(op.input);
+  first.norm = norm_params(op.norm);
+  first.epilogue = up;
+  add_matvec(first, "up", cost_of_parts(op, {op.gate, op.up}));
+
+  MatvecParams second =
+      matvec_shape(weights_, down_stack(op), rows(op.input), Mode::combine, router);
+  second.input = up.destinations[0].output;
+  second.epilogue.destinations[0] = {operand(op.output), width(op.output)};
+  second.epilogue.residual = operand(op.residual);
+  add_matvec(second, "down", cost_of_parts(op, {op.down}));
+}
+
+void Scheduler::add_expert_gemms(const op::Experts& op, const Router& router, const Epilogue& up) {
+  const RowCount count = rows(op.input);
+  const int routed_rows = count.capacity * op.active;
+  const Matrix up_matrix = weights_.matrix(up_stack(op));
+  const Matrix down_matrix = weights_.matrix(down_stack(op));
+  const int per_expert = routed_rows / router.experts;
+  // Twice the mean, since a second block for an expert reads its weights again.
+  const int block_rows =
+      on_hopper(up_matrix) ? gemm_block_rows(down_matrix, 2 * per_expert) : kGemmRows;
+  // Each expert may end in a partial block.
+  const int blocks =
+      std::min(routed_rows, (routed_rows + router.experts * (block_rows - 1)) / block_rows);
+  const RoutingParams routing{.router = router,
+                              .rows = count,
+                              .assignments = scratch_.take<Assignment>(routed_rows),
+                              .counters = workspace_.expert_counters,
+                              .input = operand(op.input),
+                              .input_width = width(op.input),
+                              .sorted = scratch_rows(routed_rows, width(op.input)),
+                              .blocks = scratch_.take<RowBlock>(blocks),
+                              .block_capacity = blocks,
+                              .block_rows = block_rows,
+                              .results = scratch_rows(routed_rows, width(op.output)),
+                              .residual = operand(op.residual),
+                              .output = operand(op.output),
+                              .output_width = width(op.output)};
+  const Epilogue down{.destinations = {{routing.results, routing.output_width}},
+                      .bias = weights_.bias(down_stack(op))};
+  const RowCount sorted{.capacity = routed_rows};
+  add(route, routing, "route");
+  add(gather, routing, "gather");
+  add_gemm({up_matrix, routing.sorted.data, sorted, routing.blocks, blocks, block_rows, up}, "up",
+           cost_of_parts(op, {op.gate, op.up}));
+  add_gemm({down_matrix, up.destinations[0].output.data, sorted, routing.blocks, blocks, block_rows,
+            down},
+           "down", cost_of_parts(op, {op.down}));
+  add(combine, routing, "combine");
+}
+
+Scheduler::CostOf Scheduler::cost_of_parts(const op::Experts& op,
+                                           std::vector<Projection> parts) const {
+  return [&graph = graph_, &op, parts = std::move(parts)](const Batch& batch) {
+    Cost cost;
+    for (const Projection& part : parts) cost = cost + cost_of(graph, op, part, batch);
+    return cost;
+  };
+}
+
+void Scheduler::add_matvec(MatvecParams params, const std::string& part, CostOf cost) {
+  params.one_per_multiprocessor = device_.overlap && !previous_.spread_evenly;
+  add(matvec, params, part, std::move(cost));
+  previous_.spread_evenly = params.one_per_multiprocessor;
+}
+
+bool Scheduler::on_hopper(const Matrix& matrix) const {
+  return device_.hopper && term_count(matrix.format.codes) == 1;
+}
+
+int Scheduler::gemm_block_rows(const Matrix& matrix, int rows) const {
+  if (!on_hopper(matrix)) return kGemmRows;
+  if (rows <= kNarrowGemmRows) return kNarrowGemmRows;
+  return rows <= kGemmRows ? kGemmRows : kWideGemmRows;
+}
+
+void Scheduler::add_gemm(GemmParams params, const std::string& part, CostOf cost) {
+  const Matrix& matrix = params.matrix;
+  auto kernel = gemm;
+  int blocks = ceil_div(matrix.tiles, kGemmTiles) * params.block_capacity;
+  int room = 2 * device_.multiprocessors;
+  if constexpr (kHopperKernels) {
+    if (on_hopper(matrix)) {
+      kernel = hopper_gemm;
+      blocks = ceil_div(matrix.tiles, kHopperGemmTiles) * params.block_capacity;
+      room = device_.multiprocessors;
+    }
+  }
+  // When there are too few blocks to fill the GPU, several share each sum.
+  constexpr int kFewestSlabs = 4;
+  params.splits =
+      std::clamp(std::min(room / blocks, matrix.slabs / kFewestSlabs), 1, GemmParams::kMostSplits);
+  if (params.splits == 1) return add(kernel, params, part, std::move(cost));
+  const int64_t rows = int64_t{params.block_capacity} * params.block_rows;
+  params.partial_sums = scratch_.take<float>(rows * matrix.tiles * kTileRows * params.splits);
+  add(kernel, params, part, std::move(cost));
+  add(sum_splits, params, part.empty() ? "sum" : part + " sum");
+}
+
+}  // namespace quern::cuda
