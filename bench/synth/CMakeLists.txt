@@ -2,11 +2,15 @@ find_package(CLI11 REQUIRED)
 
 quern_library(synth
   file_plan.cpp
+  gguf_file.cpp
   noise.cpp
+  plan_embedding_gemma.cpp
   plan_gguf.cpp
   plan_metal.cpp
   plan_safetensors.cpp
   presets.cpp
+  safetensors_file.cpp
+  vocabulary.cpp
   USES quern_checkpoint)
 target_include_directories(quern_synth PUBLIC ${PROJECT_SOURCE_DIR}/bench)
 

@@ -60,6 +60,7 @@ void write_files(const std::vector<FilePlan>& files, uint64_t seed, int threads)
   uint64_t first_seed = seed << 32;
   for (const FilePlan& file : files) {
     const std::vector<Piece> chunks = cut_into_chunks(file);
+    fs::create_directories(fs::absolute(file.path).parent_path());
     const WritableMapping mapping(file.path, file.size);
     parallel_for(threads, std::ssize(chunks), [&](int64_t index, int) {
       const Piece& chunk = chunks[index];

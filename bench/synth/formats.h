@@ -30,4 +30,8 @@ std::vector<FilePlan> plan_mlx(const Order& order);
 /// `out` is a file. Its vocabulary is made up, since the format must have one.
 std::vector<FilePlan> plan_metal(const Order& order);
 
+/// As "gguf", or as a sentence-transformers folder for "safetensors". It has a made-up vocabulary
+/// and no towers.
+std::vector<FilePlan> plan_embedding_gemma(const Order& order, const std::string& format);
+
 }  // namespace quern::synth

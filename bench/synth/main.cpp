@@ -54,6 +54,7 @@ Order order_from(const Options& options) {
   Order order{.model = preset.architecture, .out = options.out, .parts = options.parts};
   if (options.format == "gguf") order.type = preset.gguf_type;
   if (options.format == "mlx") order.type = preset.mlx_type;
+  if (options.format == "safetensors") order.type = preset.safetensors_type;
   order.type = options.type.value_or(order.type);
   Architecture& model = order.model;
   if (options.experts && model.experts == 0)
@@ -74,7 +75,10 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
   const auto start = std::chrono::steady_clock::now();
-  const std::vector<FilePlan> files = kFormats.at(options.format)(order_from(options));
+  const Order order = order_from(options);
+  const std::vector<FilePlan> files = order.model.embeds()
+                                          ? plan_embedding_gemma(order, options.format)
+                                          : kFormats.at(options.format)(order);
   write_files(files, options.seed, options.threads);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   int64_t bytes = 0;

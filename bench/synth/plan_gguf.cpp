@@ -2,52 +2,16 @@
 #include <array>
 #include <cmath>
 #include <numbers>
-#include <ranges>
 
-#include "checkpoint/gguf.h"
 #include "synth/formats.h"
+#include "synth/gguf_file.h"
 
 namespace quern::synth {
 namespace {
 
-constexpr int64_t kAlignment = 32;
-
-struct Item {
-  std::string name;
-  std::vector<int64_t> shape;
-  Type type;
-  Piece piece;
-};
-
-std::string counted(std::string_view text) {
-  return bytes_of<uint64_t>(text.size()).append(text);
-}
-
-struct Metadata {
-  std::string bytes;
-  uint64_t count = 0;
-
-  void add(const std::string& key, uint16_t value) { entry(key, 2, bytes_of(value)); }
-  void add(const std::string& key, int value) { entry(key, 4, bytes_of(value)); }
-  void add_signed(const std::string& key, int value) { entry(key, 5, bytes_of(value)); }
-  void add(const std::string& key, float value) { entry(key, 6, bytes_of(value)); }
-  void add(const std::string& key, std::string_view value) { entry(key, 8, counted(value)); }
-
-  void add(const std::string& key, const std::vector<int>& values) { list(key, 5, values); }
-  void add(const std::string& key, const std::vector<bool>& values) { list(key, 7, values); }
-
-  template <typename T>
-  void list(const std::string& key, uint32_t type, const std::vector<T>& values) {
-    std::string array = bytes_of(type) + bytes_of<uint64_t>(values.size());
-    for (const T value : values) array += bytes_of(value);
-    entry(key, 9, array);
-  }
-
-  void entry(const std::string& key, uint32_t type, const std::string& value) {
-    bytes += counted(key) + bytes_of(type) + value;
-    ++count;
-  }
-};
+using gguf::Item;
+using gguf::Metadata;
+using gguf::parse_type;
 
 void describe_gemma(const Architecture& model, const auto& add) {
   std::vector<bool> sliding;
@@ -108,13 +72,6 @@ Metadata describe(const Architecture& model) {
     add("rope.scaling.original_context_length", kYarnContext);
   }
   return metadata;
-}
-
-Type parse_type(const std::string& name) {
-  for (auto id = static_cast<int>(Type::f32); id <= static_cast<int>(Type::mxfp4_gguf); ++id) {
-    if (to_string({.type = static_cast<Type>(id)}) == name) return static_cast<Type>(id);
-  }
-  fail(Fault::usage, "GGUF has no type {}; try Q4_0, Q4_K_M, Q8_0 or BF16", name);
 }
 
 // The mix spends six bits on the head, and on V and the down projection of half the layers.
@@ -182,27 +139,6 @@ std::vector<Item> list_items(const Order& order) {
   if (order.model.family == Family::llama) items.push_back(llama_frequency_divisors(order.model));
   if (gemma) items.push_back(gemma_frequency_divisors());
   return items;
-}
-
-FilePlan plan_part(std::filesystem::path path, const Metadata& metadata,
-                   std::span<const Item> items) {
-  std::string header = "GGUF" + bytes_of<uint32_t>(3) + bytes_of<uint64_t>(items.size()) +
-                       bytes_of(metadata.count) + metadata.bytes;
-  int64_t offset = 0;
-  for (const Item& item : items) {
-    header += counted(item.name) + bytes_of(static_cast<uint32_t>(item.shape.size()));
-    for (const int64_t extent : std::views::reverse(item.shape)) header += bytes_of(extent);
-    header += bytes_of(gguf_type_id(item.type)) + bytes_of(offset);
-    offset += round_up(item.piece.bytes, kAlignment);
-  }
-  FilePlan file{std::move(path)};
-  file.append(header);
-  file.align(kAlignment);
-  for (const Item& item : items) {
-    file.append(item.piece);
-    file.align(kAlignment);
-  }
-  return file;
 }
 
 }  // namespace

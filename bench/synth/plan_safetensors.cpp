@@ -6,55 +6,22 @@
 
 #include "checkpoint/gpt_oss_layouts.h"
 #include "synth/formats.h"
+#include "synth/safetensors_file.h"
 
 namespace quern::synth {
 namespace {
 
-using Shape = std::vector<int64_t>;
+using safetensors::float_type;
+using safetensors::floats;
+using safetensors::Item;
+using safetensors::JsonObject;
+using safetensors::Shape;
 
 constexpr int kAffineGroup = 64;
-
-struct Item {
-  std::string name;
-  std::string dtype;
-  Shape shape;
-  Piece piece;
-};
-
-// No key or string here needs escaping.
-class JsonObject {
- public:
-  template <typename T>
-  JsonObject& add(std::string_view key, const T& literal) {
-    members_.push_back(fmt::format("\"{}\": {}", key, literal));
-    return *this;
-  }
-  JsonObject& add_text(std::string_view key, std::string_view text) {
-    return add(key, fmt::format("\"{}\"", text));
-  }
-  std::string text() const { return fmt::format("{{{}}}", fmt::join(members_, ", ")); }
-
- private:
-  std::vector<std::string> members_;
-};
-
-Type float_type(const std::string& name) {
-  for (const Type type : {Type::bf16, Type::f16, Type::f32}) {
-    if (to_string({.type = type}) == name) return type;
-  }
-  fail(Fault::usage, "this format has no type {}; try BF16, F16 or F32", name);
-}
 
 Shape with_last(Shape shape, int64_t extent) {
   shape.back() = extent;
   return shape;
-}
-
-Item floats(std::string name, const Tensor& tensor, Type type) {
-  return {std::move(name),
-          to_string({.type = type}),
-          tensor.shape,
-          {noise_for(tensor, type), tensor.elements() * block_bytes(type)}};
 }
 
 Item code_words(std::string name, const Tensor& tensor, int bits) {
@@ -93,14 +60,7 @@ void add_affine(std::vector<Item>& items, const std::string& stem, const Tensor&
 }
 
 JsonObject common_config(const Architecture& model) {
-  JsonObject config;
-  config.add("num_hidden_layers", model.layers)
-      .add("hidden_size", model.hidden)
-      .add("intermediate_size", model.intermediate)
-      .add("num_attention_heads", model.heads)
-      .add("num_key_value_heads", model.kv_heads)
-      .add("head_dim", model.head)
-      .add("vocab_size", model.vocabulary);
+  JsonObject config = safetensors::shape_config(model);
   if (model.family != Family::gemma4) config.add("rope_theta", model.rope_base);
   if (model.family == Family::gpt_oss) {
     config.add("sliding_window", kWindow).add("swiglu_limit", kSwigluLimit);
@@ -174,58 +134,9 @@ JsonObject hugging_face_config(const Architecture& model) {
           .add("high_freq_factor", kLlamaHighTurns);
       return config.add_text("model_type", "llama").add("rope_scaling", scaling.text());
     case Family::gemma4: return gemma_config(model, config);
-    case Family::qwen3: break;
+    default: break;
   }
   return config.add_text("model_type", "qwen3");
-}
-
-FilePlan plan_text(std::filesystem::path path, const JsonObject& json) {
-  FilePlan file{std::move(path)};
-  file.append(json.text() + "\n");
-  return file;
-}
-
-FilePlan plan_shard(std::filesystem::path path, std::span<const Item> items) {
-  JsonObject header;
-  int64_t end = 0;
-  for (const Item& item : items) {
-    const int64_t begin = std::exchange(end, end + item.piece.bytes);
-    JsonObject entry;
-    entry.add_text("dtype", item.dtype)
-        .add("shape", item.shape)
-        .add("data_offsets", Shape{begin, end});
-    header.add(item.name, entry.text());
-  }
-  std::string text = header.text();
-  text.resize(round_up<size_t>(text.size(), 8), ' ');
-  FilePlan file{std::move(path)};
-  file.append(bytes_of<uint64_t>(text.size()) + text);
-  for (const Item& item : items) file.append(item.piece);
-  return file;
-}
-
-std::vector<FilePlan> plan_folder(const Order& order, const JsonObject& config,
-                                  const std::vector<Item>& items) {
-  // Shards of another model would be taken for part of this one.
-  if (std::filesystem::exists(order.out) && !std::filesystem::is_empty(order.out)) {
-    fail(Fault::usage, "{} is not empty; name a new folder", order.out.string());
-  }
-  std::vector<FilePlan> files;
-  JsonObject weight_map;
-  for (const std::span<const Item> run : split_evenly(items, order.parts)) {
-    const std::string name = order.parts == 1 ? "model.safetensors"
-                                              : fmt::format("model-{:05}-of-{:05}.safetensors",
-                                                            files.size() + 1, order.parts);
-    files.push_back(plan_shard(order.out / name, run));
-    for (const Item& item : run) weight_map.add_text(item.name, name);
-  }
-  if (order.parts > 1) {
-    files.push_back(
-        plan_text(order.out / "model.safetensors.index.json",
-                  JsonObject().add("metadata", "{}").add("weight_map", weight_map.text())));
-  }
-  files.push_back(plan_text(order.out / "config.json", config));
-  return files;
 }
 
 // "model.layers.0.mlp.experts.down_proj"

@@ -91,6 +91,33 @@ constexpr Architecture gemma_26b() {
   return model;
 }
 
+constexpr Architecture kEmbeddingGemma{.family = Family::embedding_gemma,
+                                       .layers = 24,
+                                       .hidden = 768,
+                                       .intermediate = 1152,
+                                       .heads = 3,
+                                       .kv_heads = 1,
+                                       .head = 256,
+                                       .vocabulary = 262144,
+                                       .context = 2048,
+                                       .epsilon = 1e-6F,
+                                       .rope_base = 10000,
+                                       .window = 512,
+                                       .global_kv_heads = 1};
+
+constexpr Architecture embedding_gemma2() {
+  Architecture model = kEmbeddingGemma;
+  model.family = Family::embedding_gemma2;
+  model.hidden = 512;
+  model.intermediate = 2048;
+  model.heads = 4;
+  model.kv_heads = 2;
+  model.context = 262144;
+  model.window = 1024;
+  model.per_layer_width = 512;
+  return model;
+}
+
 class Lister {
  public:
   Lister(const Architecture& model, const Fusing& fusing) : model_(model), fusing_(fusing) {}
@@ -213,6 +240,9 @@ class Lister {
 
 const std::map<std::string, Preset>& presets() {
   static const std::map<std::string, Preset> presets{
+      {"embeddinggemma-2", {embedding_gemma2(), "Q8_0"}},
+      {"embeddinggemma-300m", {kEmbeddingGemma, "F32", "", "F32"}},
+      {"embeddinggemma-q8", {kEmbeddingGemma, "Q8_0"}},
       {"gemma-4-26b-a4b", {gemma_26b(), "Q4_0", "4bit"}},
       {"gemma-4-e4b-q4", {kGemmaE4b, "Q4_0", "4bit"}},
       {"gpt-oss-20b", {gpt_oss(24, 32), "Q8_0", "8bit"}},

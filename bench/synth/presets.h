@@ -11,7 +11,7 @@
 
 namespace quern::synth {
 
-enum class Family : uint8_t { gpt_oss, llama, qwen3, gemma4 };
+enum class Family : uint8_t { gpt_oss, llama, qwen3, gemma4, embedding_gemma, embedding_gemma2 };
 
 struct Architecture {
   Family family = Family::llama;
@@ -39,6 +39,9 @@ struct Architecture {
   bool is_global(int layer) const { return layer % 6 == 5 || layer == layers - 1; }
   int shared_layers() const { return std::max(layers - layers_with_cache, 0); }
   int active_experts() const;
+  bool embeds() const {
+    return family == Family::embedding_gemma || family == Family::embedding_gemma2;
+  }
 };
 
 // gpt-oss
@@ -63,6 +66,7 @@ struct Preset {
   // The default types of the matrices, MXFP4 experts aside.
   std::string gguf_type;
   std::string mlx_type;
+  std::string safetensors_type = "BF16";
 };
 
 const std::map<std::string, Preset>& presets();
