@@ -9,6 +9,7 @@ quern_library(base
   output_file.cpp
   page_buffer.cpp
   subprocess.cpp
+  row_writer.cpp
   system.cpp
   terminal.cpp
   thread_pool.cpp

@@ -6,20 +6,54 @@
 
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "base/row_writer.h"
 
 namespace quern {
+namespace {
+
+void read_floats(const Encoding& encoding, const uint8_t* row, int64_t step, std::span<float> out) {
+  if (encoding == Encoding{.type = Type::bf16} && step == 1) {  // the usual case, which vectorizes
+    for (size_t i = 0; i < out.size(); ++i) out[i] = from_bf16(read_as<uint16_t>(row + 2 * i));
+    return;
+  }
+  for (int64_t column = 0; column < std::ssize(out); ++column) {
+    out[column] = read_float(encoding.type, row, column * step) * encoding.multiplier;
+  }
+}
+
+Row convert_row(const Weight& weight, const Conversion& conversion, const uint8_t* stored) {
+  thread_local std::vector<float> values;
+  thread_local std::vector<uint8_t> bytes;
+  values.resize(weight.columns);
+  bytes.resize(row_size(weight.encoding, weight.columns).codes);
+  read_floats(conversion.stored, stored, conversion.column_step, values);
+  if (const int64_t planes = conversion.planes; planes > 1) {
+    const std::vector<float> runs = values;
+    auto next = runs.begin();
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      for (int64_t at = plane; at < weight.columns; at += planes) values[at] = *next++;
+    }
+  }
+  write_row(weight.encoding.type, values, bytes.data());
+  return {bytes.data()};
+}
+
+}  // namespace
 
 Row Weight::row(int64_t matrix, int64_t index) const {
   if (paired_head != 0) {
     const int64_t within = index % paired_head;
     const int half = paired_head / 2;
-    index += 2 * (within % half) + within / half - within;
+    const int64_t pair = within % half;
+    const int64_t run = 2 * (pair / paired_run) + within / half;
+    index += run * paired_run + pair % paired_run - within;
   }
   const auto at = [&](const Plane& plane) {
     return plane.data == nullptr
                ? nullptr
                : plane.data + matrix * plane.matrix_stride + index * plane.row_stride;
   };
+  if (conversion) return convert_row(*this, *conversion, at(codes));
   return {at(codes), at(scales), at(offsets)};
 }
 
@@ -43,6 +77,30 @@ Weight float_weight(std::string name, int64_t rows, std::vector<float> values) {
   return dense_weight(std::move(name), {}, 1, rows, std::ssize(*owner) / rows, start, owner);
 }
 
+Weight slice_matrix(const Weight& weight, int64_t matrix) {
+  Weight slice = weight;
+  slice.matrices = 1;
+  for (Plane* plane : {&slice.codes, &slice.scales, &slice.offsets}) {
+    if (plane->data != nullptr) plane->data += matrix * plane->matrix_stride;
+  }
+  return slice;
+}
+
+Weight swap_matrices_and_rows(Weight weight) {
+  std::swap(weight.matrices, weight.rows);
+  for (Plane* plane : {&weight.codes, &weight.scales, &weight.offsets}) {
+    std::swap(plane->matrix_stride, plane->row_stride);
+  }
+  return weight;
+}
+
+Weight converted(Weight weight, Type type, int64_t planes) {
+  if (weight.conversion) fail(Fault::internal, "{} is converted twice", weight.name);
+  weight.conversion = {std::exchange(weight.encoding, {.type = type}),
+                       std::exchange(weight.column_step, 1), planes};
+  return weight;
+}
+
 Weight slice_rows(const Weight& weight, int64_t first, int64_t count, int64_t step) {
   Weight slice = weight;
   slice.rows = count;
@@ -55,6 +113,7 @@ Weight slice_rows(const Weight& weight, int64_t first, int64_t count, int64_t st
 }
 
 Weight slice_columns(const Weight& weight, int64_t first, int64_t count, int64_t step) {
+  if (weight.conversion) fail(Fault::internal, "{} is converted in whole rows", weight.name);
   const int block = block_size(weight.encoding);
   if (first % block != 0 || count % block != 0 || (block > 1 && step > 1)) {
     fail(Fault::unsupported, "{} must be cut into runs of {} columns, but {} comes in blocks of {}",
@@ -74,11 +133,7 @@ void unpack_row(const Weight& weight, int64_t matrix, int64_t row, std::span<flo
   const Encoding& encoding = weight.encoding;
   const Row bytes = weight.row(matrix, row);
   if (is_float(encoding.type)) {
-    for (int64_t column = 0; column < weight.columns; ++column) {
-      out[column] =
-          read_float(encoding.type, bytes.codes, column * weight.column_step) * encoding.multiplier;
-    }
-    return;
+    return read_floats(encoding, bytes.codes, weight.column_step, out.first(weight.columns));
   }
   const Scheme scheme = scheme_of(encoding);
   std::array<float, 256> values{};
@@ -122,14 +177,16 @@ void copy_row(const Weight& weight, int64_t matrix, int64_t row, uint8_t* out) {
 
 void release_pages(const Weight& weight, int64_t matrix) {
   if (!weight.mapped) return;
-  const RowSize size = row_size(weight.encoding, weight.columns);
+  const Conversion file =
+      weight.conversion.value_or(Conversion{weight.encoding, weight.column_step});
+  const RowSize size = row_size(file.stored, weight.columns);
   const auto release = [&](const Plane& plane, int64_t row_bytes) {
     if (plane.data == nullptr) return;
     const int64_t extent = (weight.rows - 1) * plane.row_stride + row_bytes;
     release_mapped_pages({plane.data + matrix * plane.matrix_stride, static_cast<size_t>(extent)});
   };
   const int64_t skipped =
-      (weight.columns - 1) * (weight.column_step - 1) * block_bytes(weight.encoding.type);
+      (weight.columns - 1) * (file.column_step - 1) * block_bytes(file.stored.type);
   release(weight.codes, size.codes + skipped);
   release(weight.scales, size.scales);
   release(weight.offsets, size.offsets);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,13 @@ struct Plane {
   int64_t matrix_stride = 0;
 };
 
+/// Rows of floats that become other rows as they are read, so that the result takes no memory.
+struct Conversion {
+  Encoding stored;
+  int64_t column_step = 1;
+  int64_t planes = 1;  // the stored row is this many runs, and the result takes from each in turn
+};
+
 /// A view of stored weights, still packed, as [matrices, rows, columns]. A row is one output's
 /// weights, a vector is one row, and experts are the matrices. Strides let a loader present fused,
 /// interleaved or transposed tensors in this one form without copying them.
@@ -32,11 +40,14 @@ struct Weight {
   Plane offsets;
   int64_t column_step = 1;  // floats only: elements from one column to the next
   // When not 0, the head size of a Q or K matrix whose file stores rows i and i + head/2 of each
-  // head as rows 2i and 2i + 1.
+  // head closer together: it takes `paired_run` rows from each half in turn.
   int paired_head = 0;
-  std::shared_ptr<const void> owner;  // keeps the planes alive
-  bool mapped = false;                // the planes lie in a read-only file mapping
+  int paired_run = 1;
+  std::shared_ptr<const void> owner;     // keeps the planes alive
+  bool mapped = false;                   // the planes lie in a read-only file mapping
+  std::optional<Conversion> conversion;  // when set, `codes` holds the rows before it
 
+  /// A converted row lasts until this thread asks for another.
   Row row(int64_t matrix, int64_t index) const;
   int64_t bytes() const { return matrices * rows * row_size(encoding, columns).total(); }
 };
@@ -48,11 +59,20 @@ Weight dense_weight(std::string name, const Encoding& encoding, int64_t matrices
 /// A weight that owns `values`.
 Weight float_weight(std::string name, int64_t rows, std::vector<float> values);
 
+/// One matrix of a stack.
+Weight slice_matrix(const Weight& weight, int64_t matrix);
+
+/// [rows, matrices, columns].
+Weight swap_matrices_and_rows(Weight weight);
+
+/// Presents floats as `type`, which `write_row` must know, with their `planes` interleaved.
+Weight converted(Weight weight, Type type, int64_t planes = 1);
+
 /// Rows first, first + step, ... of every matrix.
 Weight slice_rows(const Weight& weight, int64_t first, int64_t count, int64_t step = 1);
 
 /// Columns first, first + step, ... A quantized weight is cut only between its blocks, with no
-/// step.
+/// step, and a converted one not at all.
 Weight slice_columns(const Weight& weight, int64_t first, int64_t count, int64_t step = 1);
 
 void unpack_row(const Weight& weight, int64_t matrix, int64_t row, std::span<float> out);

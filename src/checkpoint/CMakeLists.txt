@@ -9,7 +9,10 @@ quern_library(checkpoint
   gguf_families.cpp
   gpt_oss_layouts.cpp
   metal.cpp
+  mmproj.cpp
+  mmproj_names.cpp
   packed_tensors.cpp
+  quantize.cpp
   renaming.cpp
   safetensors.cpp
   sentence_modules.cpp

@@ -10,6 +10,7 @@
 #include "checkpoint/gguf_families.h"
 #include "checkpoint/gpt_oss_layouts.h"
 #include "checkpoint/packed_tensors.h"
+#include "checkpoint/quantize.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/views.h"
 
@@ -62,6 +63,20 @@ Checkpoint open_safetensors(const Container& container) {
        path.string());
 }
 
+Checkpoint open_as_stored(const std::filesystem::path& path, const std::filesystem::path& mmproj) {
+  const Container container = find_container(path);
+  if (!mmproj.empty() && container.kind != Container::Kind::gguf) {
+    fail(Fault::usage, "{} is not a GGUF model, so it takes no mmproj file", path.string());
+  }
+  switch (container.kind) {
+    case Container::Kind::safetensors: return open_safetensors(container);
+    case Container::Kind::gguf: return open_gguf(container.path, mmproj);
+    case Container::Kind::metal: return open_metal(container.path);
+    case Container::Kind::no_weights: break;
+  }
+  refuse_without_weights(path);
+}
+
 }  // namespace
 
 const Weight& Checkpoint::tensor(std::string_view name, const std::vector<int64_t>& shape) const {
@@ -83,15 +98,10 @@ const Weight& Checkpoint::tensor(std::string_view name, const std::vector<int64_
   return weight;
 }
 
-Checkpoint open_checkpoint(const std::filesystem::path& path) {
-  const Container container = find_container(path);
-  switch (container.kind) {
-    case Container::Kind::safetensors: return open_safetensors(container);
-    case Container::Kind::gguf: return open_gguf(container.path);
-    case Container::Kind::metal: return open_metal(container.path);
-    case Container::Kind::no_weights: break;
-  }
-  refuse_without_weights(path);
+Checkpoint open_checkpoint(const std::filesystem::path& path, const OpenOptions& options) {
+  Checkpoint checkpoint = open_as_stored(path, options.mmproj);
+  if (options.quantize) quantize(checkpoint, *options.quantize);
+  return checkpoint;
 }
 
 }  // namespace quern

@@ -17,7 +17,7 @@ namespace quern {
 class Config {
  public:
   using Value = std::variant<std::nullptr_t, bool, int64_t, double, std::string,
-                             std::vector<std::string>, Config>;
+                             std::vector<std::string>, std::vector<int64_t>, Config>;
 
   Config();
   Config(nlohmann::json values, std::string source);

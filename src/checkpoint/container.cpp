@@ -10,6 +10,7 @@
 #include "checkpoint/file_checks.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/metal.h"
+#include "checkpoint/mmproj_names.h"
 #include "checkpoint/safetensors.h"
 
 namespace quern {
@@ -31,8 +32,7 @@ Container file_container(const fs::path& path) {
 std::optional<fs::path> only_gguf_model(const fs::path& folder) {
   std::set<std::string> models;
   for (const fs::path& file : files_with_extension(folder, ".gguf")) {
-    const bool projector = file.filename().string().find("mmproj") != std::string::npos;
-    if (!projector) models.insert(gguf_parts(file).front().filename().string());
+    if (!is_mmproj_name(file)) models.insert(gguf_parts(file).front().filename().string());
   }
   if (models.size() > 1) {
     fail(Fault::bad_input, "{} holds several GGUF models; name one of {}", folder.string(),

@@ -95,6 +95,15 @@ void add_unfused(Checkpoint& checkpoint, const std::string& name, const Weight& 
   }
 }
 
+// Google stores [out, in, taps] and MLX [out, taps, in]. Of a 3x3 kernel's four dimensions the last
+// two arrive joined, so only Google's has rows of nine.
+Weight flat_convolution(std::string_view name, const Weight& weight) {
+  constexpr int kTaps = 9;
+  if (name.ends_with(".depthwise_conv1d.weight")) return flattened(weight);
+  if (!name.ends_with(".conv.weight")) return weight;
+  return weight.columns == kTaps ? flattened(weight) : interleaved(flattened(weight), kTaps);
+}
+
 std::string scheme_name(std::string_view name) {
   return kGemma4Names.apply(replace_start(kGemma4Roots, name));
 }
@@ -132,7 +141,7 @@ bool is_gemma4(const Config& config) {
 void adapt_gemma4(Checkpoint& checkpoint) {
   normalize_config(checkpoint.config);
   for (const auto& [stored, weight] : std::exchange(checkpoint.tensors, {})) {
-    add_unfused(checkpoint, scheme_name(stored), weight);
+    add_unfused(checkpoint, scheme_name(stored), flat_convolution(stored, weight));
   }
   for (auto& [stored, description] : std::exchange(checkpoint.unreadable, {})) {
     checkpoint.unreadable[scheme_name(stored)] = std::move(description);
@@ -154,6 +163,11 @@ void adapt_gemma4_gguf(Checkpoint& checkpoint) {
     if (full && index < own_keys && !config.has("attention_k_eq_v")) {
       config.set("attention_k_eq_v", !checkpoint.has(self_attn + "v_proj.weight"));
     }
+  }
+
+  // No key states it, but only the models with per-layer embeddings are causal within pictures.
+  if (config.index("hidden_size_per_layer_input") == 0) {
+    config.set("use_bidirectional_attention", "vision");
   }
 
   Config rope = config.section("rope_parameters");

@@ -98,6 +98,7 @@ TensorEntry read_tensor_entry(HeaderReader& reader, const std::string& source) {
   while (!shape.empty() && shape.back() == 1) shape.pop_back();
   if (shape.empty()) shape.push_back(1);
   std::ranges::reverse(shape);  // the file lists the innermost dimension first
+  shape = with_taps_joined(std::move(shape));
 
   const std::string name = printable(entry.extent.name);
   const auto id = reader.read<uint32_t>();
@@ -109,8 +110,8 @@ TensorEntry read_tensor_entry(HeaderReader& reader, const std::string& source) {
   }
   entry.encoding.type = known->second;
   if (!fits_weight(shape) || shape.back() % block_size(entry.encoding) != 0) {
-    fail(Fault::bad_input, "{}: tensor {} is {}; expected up to 3 dimensions, in whole {} blocks",
-         source, name, format_shape(shape), to_string(entry.encoding));
+    fail(Fault::bad_input, "{}: tensor {} is {}; expected rows of whole {} blocks", source, name,
+         format_shape(shape), to_string(entry.encoding));
   }
   std::vector<int64_t> factors = shape;
   factors.back() = row_size(entry.encoding, shape.back()).codes;

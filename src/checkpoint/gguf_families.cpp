@@ -10,6 +10,7 @@
 #include "checkpoint/gemma4_layouts.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/gpt_oss_layouts.h"
+#include "checkpoint/mmproj.h"
 #include "checkpoint/renaming.h"
 #include "checkpoint/views.h"
 
@@ -222,11 +223,8 @@ void infer_from_tensors(Checkpoint& checkpoint) {
   config.set("mlp_bias", checkpoint.has("model.layers.0.mlp.up_proj.bias"));
 }
 
-}  // namespace
-
-Checkpoint open_gguf(const std::filesystem::path& file) {
-  const std::vector<GgufFile> parts = open_gguf_parts(file);
-  if (is_encoder_gguf(parts.front())) return open_encoder_gguf(file, parts);
+Checkpoint open_decoder_gguf(const std::filesystem::path& file,
+                             const std::vector<GgufFile>& parts) {
   Checkpoint checkpoint{
       .path = file, .format = "GGUF", .config = Translator(parts.front()).translate()};
   const bool gemma4 = is_gemma4(checkpoint.config);
@@ -239,6 +237,26 @@ Checkpoint open_gguf(const std::filesystem::path& file) {
   infer_from_tensors(checkpoint);
   if (checkpoint.config.text("model_type") == "llama") mark_paired_heads(checkpoint);
   if (gemma4) adapt_gemma4_gguf(checkpoint);
+  return checkpoint;
+}
+
+}  // namespace
+
+Checkpoint open_gguf(const std::filesystem::path& file, const std::filesystem::path& mmproj) {
+  const std::vector<GgufFile> parts = open_gguf_parts(file);
+  if (parts.front().metadata().text("general.architecture") == "clip") {
+    fail(Fault::usage, "{} is an mmproj file, which holds only towers; name the model beside it",
+         file.string());
+  }
+  Checkpoint checkpoint = is_encoder_gguf(parts.front()) ? open_encoder_gguf(file, parts)
+                                                         : open_decoder_gguf(file, parts);
+  const Config& config = checkpoint.config;
+  if (is_gemma4(config) || encoder_family(config) == EncoderFamily::embedding_gemma2) {
+    add_mmproj(checkpoint, parts.front(), mmproj);
+  } else if (!mmproj.empty()) {
+    fail(Fault::usage, "{} has no use for an mmproj file; only Gemma 4 and EmbeddingGemma 2 do",
+         file.string());
+  }
   return checkpoint;
 }
 

@@ -7,6 +7,7 @@
 namespace quern {
 
 /// Opens a GGUF model and translates llama.cpp's keys and tensor names into Hugging Face's.
-Checkpoint open_gguf(const std::filesystem::path& file);
+/// `mmproj` is empty unless the user has named one.
+Checkpoint open_gguf(const std::filesystem::path& file, const std::filesystem::path& mmproj);
 
 }  // namespace quern

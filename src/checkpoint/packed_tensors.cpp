@@ -134,9 +134,10 @@ class Assembler {
 
   void add_plain(const std::string& name, const StoredTensor& tensor) {
     const std::optional<Type> type = float_type(tensor.dtype);
-    if (type && fits_weight(tensor.shape)) {
+    const Shape shape = with_taps_joined(tensor.shape);
+    if (type && fits_weight(shape)) {
       add_tensor(checkpoint_, name,
-                 mapped_weight(name, {.type = *type}, tensor.shape, {tensor.data}, tensor.file));
+                 mapped_weight(name, {.type = *type}, shape, {tensor.data}, tensor.file));
     } else {
       checkpoint_.unreadable[name] = printable(tensor.dtype) + " " + format_shape(tensor.shape);
     }

@@ -13,7 +13,8 @@ struct Renaming {
 
   std::string_view layer_prefix;  // comes before a layer's number
   Rules model;
-  Rules layer;  // for what follows the number
+  Rules layer;                                // for what follows the number
+  std::string_view layers = "model.layers.";  // replaces `layer_prefix`
 
   /// A name that no rule covers stays as it is.
   std::string apply(std::string_view name) const;
@@ -27,6 +28,10 @@ constexpr const char* kFrequencyDivisors = "rope.frequency_divisors";
 
 extern const Renaming kGgufNames;
 extern const Renaming kGemma4GgufNames;
+/// An mmproj's parts. They put the bounds of a clipped layer beside its weight, under `linear`.
+extern const Renaming kVisionGgufNames;
+extern const Renaming kPatchEmbedderGgufNames;
+extern const Renaming kAudioGgufNames;
 /// Google's and MLX's names for Gemma 4: first the place of each part, then the experts within.
 extern const Renaming::Rules kGemma4Roots;
 extern const Renaming kGemma4Names;

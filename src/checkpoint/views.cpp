@@ -30,6 +30,11 @@ bool fits_weight(const std::vector<int64_t>& shape) {
          });
 }
 
+std::vector<int64_t> with_taps_joined(std::vector<int64_t> shape) {
+  if (shape.size() != 4) return shape;
+  return {shape[0], shape[1], saturating_product({shape[2], shape[3]})};
+}
+
 Weight mapped_weight(std::string name, const Encoding& encoding, const std::vector<int64_t>& shape,
                      const Row& start, std::shared_ptr<const MappedFile> file) {
   const auto from_end = [&](size_t n) { return n <= shape.size() ? shape[shape.size() - n] : 1; };
@@ -46,6 +51,23 @@ Weight transposed(Weight weight) {
   weight.column_step =
       std::exchange(weight.codes.row_stride, weight.column_step * element) / element;
   return weight;
+}
+
+Weight flattened(const Weight& weight) {
+  require_floats(weight);
+  Weight flat = dense_weight(weight.name, weight.encoding, 1, weight.matrices,
+                             weight.rows * weight.columns, weight.row(0, 0), weight.owner);
+  flat.mapped = weight.mapped;
+  return flat;
+}
+
+Weight interleaved(const Weight& weight, int64_t planes) {
+  require_floats(weight);
+  if (weight.columns % planes != 0) {
+    fail(Fault::bad_input, "tensor {} has rows of {}; expected a multiple of {}",
+         printable(weight.name), weight.columns, planes);
+  }
+  return converted(weight, weight.encoding.type, planes);
 }
 
 void add_tensor(Checkpoint& checkpoint, const std::string& name, Weight weight) {

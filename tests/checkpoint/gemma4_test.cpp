@@ -1,8 +1,6 @@
 // Gemma 4's formats all arrive at one set of names and settings.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
-
-#include <cmath>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/gemma4_layouts.h"
@@ -17,19 +15,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::UnorderedElementsAre;
 
-const std::vector<std::string> kKinds{"gemma4-e", "gemma4-dense", "gemma4-experts"};
-
-double distance(const Weight& actual, const Weight& expected) {
-  const std::vector<float> left = unpack(actual);
-  const std::vector<float> right = unpack(expected);
-  double difference = 0;
-  double size = 0;
-  for (size_t i = 0; i < right.size(); ++i) {
-    difference += std::pow(left[i] - right[i], 2);
-    size += std::pow(right[i], 2);
-  }
-  return std::sqrt(difference / size);
-}
+const std::vector<std::string> kKinds{"gemma4-e", "gemma4-unified", "gemma4-experts",
+                                      "gemma4-dense"};
 
 TEST(Gemma4, EveryFormatMapsTheSameTensors) {
   for (const std::string& kind : kKinds) {
@@ -37,12 +24,15 @@ TEST(Gemma4, EveryFormatMapsTheSameTensors) {
     for (const char* suffix : {"", "-mlx", "-q4.gguf"}) {
       SCOPED_TRACE(kind + suffix);
       const Checkpoint other = open_checkpoint(kModels / (kind + suffix));
+      EXPECT_EQ(other.tensors.size(), google.tensors.size());
+      EXPECT_THAT(other.unreadable, ::testing::IsEmpty());
       for (const auto& [name, weight] : google.tensors) {
-        if (name.find("audio") != name.npos || name.find("vision") != name.npos) continue;
         const Weight& twin = other.tensor(name, {weight.matrices, weight.rows, weight.columns});
-        EXPECT_TRUE(twin.mapped) << name;
+        const bool computed = name.ends_with("per_dim_scale");  // GGUF holds its softplus
+        EXPECT_TRUE(twin.mapped || computed) << name;
+        const double exact = computed ? 1e-6 : 0;
         // Four bits lose about a tenth.
-        EXPECT_LE(distance(twin, weight), is_float(twin.encoding.type) ? 0 : 0.12) << name;
+        EXPECT_LE(distance(twin, weight), is_float(twin.encoding.type) ? exact : 0.12) << name;
       }
     }
   }
@@ -69,11 +59,30 @@ std::string summary(const Config& config) {
   for (const char* key : {"attention_k_eq_v", "use_double_wide_mlp", "enable_moe_block"}) {
     lines += fmt::format("{} {}\n", key, text.flag(key, false));
   }
+  lines += text.text("use_bidirectional_attention", "causal") + "\n";
   for (const std::string& type : text.texts("layer_types")) {
     const Config rope = text.section("rope_parameters").section(type);
     lines += fmt::format("{} {}\n", type, rope.text("rope_type"));
     add(rope, "rope_theta");
     add(rope, "partial_rotary_factor");
+  }
+  for (const std::string role : {"boi", "eoi", "boa", "image", "audio", "video"}) {
+    add(config, (role + "_token_id").c_str());
+  }
+  add(config, "eoa_token_index");
+  for (const char* name : {"vision_config", "audio_config"}) {
+    const Config tower = config.section(name);
+    lines +=
+        fmt::format("{} {} {} {} {}\n", config.text("model_type"), tower.text("model_type", ""),
+                    tower.flag("use_clipped_linears", false), tower.flag("standardize", false),
+                    fmt::join(tower.integers("subsampling_conv_channels"), ","));
+    for (const char* key :
+         {"hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads",
+          "num_key_value_heads", "head_dim", "rms_norm_eps", "patch_size",
+          "position_embedding_size", "mm_posemb_size", "mm_embed_dim", "audio_embed_dim",
+          "conv_kernel_size", "output_proj_dims"}) {
+      add(tower, key);
+    }
   }
   return lines;
 }

@@ -1,5 +1,7 @@
 #include "checkpoint/samples.h"
 
+#include <cmath>
+
 namespace quern::testing {
 namespace {
 
@@ -13,6 +15,18 @@ std::filesystem::path copy_fixture(const TemporaryFolder& folder, const std::str
   std::filesystem::copy(kModels / name, folder.path() / name,
                         std::filesystem::copy_options::recursive);
   return folder.path() / name;
+}
+
+double distance(const Weight& actual, const Weight& expected) {
+  const std::vector<float> left = unpack(actual);
+  const std::vector<float> right = unpack(expected);
+  double difference = 0;
+  double size = 0;
+  for (size_t i = 0; i < right.size(); ++i) {
+    difference += std::pow(left[i] - right[i], 2);
+    size += std::pow(right[i], 2);
+  }
+  return std::sqrt(difference / size);
 }
 
 std::string safetensors_file(const std::string& header, const std::string& data) {

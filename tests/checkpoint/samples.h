@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/weight.h"
 #include "support/files.h"
 #include "synth/file_plan.h"
 
@@ -18,6 +19,9 @@ inline const std::filesystem::path kModels = "tests/fixtures/models";
 
 /// Copies a fixture, a file or a folder, into `folder` under its own name.
 std::filesystem::path copy_fixture(const TemporaryFolder& folder, const std::string& name);
+
+/// |actual - expected| / |expected|.
+double distance(const Weight& actual, const Weight& expected);
 
 std::string safetensors_file(const std::string& header, const std::string& data);
 

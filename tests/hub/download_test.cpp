@@ -117,6 +117,34 @@ TEST_F(HubDownload, FetchesEveryPartOfOneGgufVariant) {
                                                 Field(&CachedModel::name, "acme/tiny:Q4_K_M")));
 }
 
+TEST_F(HubDownload, FetchesOneMmprojWithAGgufAndRemovesItWithTheLast) {
+  hub_.files = {{"Q8_0/m-Q8_0.gguf", "large"},
+                {"m-Q4_0.gguf", "small"},
+                {"mmproj-F32.gguf", "wide"},
+                {"mmproj-BF16.gguf", "towers"}};
+  const fs::path folder = locate(kModel, Need::vocabulary).parent_path();
+  EXPECT_THAT(names_in(folder), ElementsAre("m-Q4_0.gguf"));
+  set("HF_HUB_OFFLINE", "1");
+  EXPECT_EQ(locate(kModel), folder / "m-Q4_0.gguf");
+  set("HF_HUB_OFFLINE", "0");
+  locate(kModel);
+  EXPECT_THAT(names_in(folder), ElementsAre("m-Q4_0.gguf", "mmproj-BF16.gguf"));
+  EXPECT_THAT(list_cached_models(), ElementsAre(Field(&CachedModel::bytes, 5 + 6)));
+  const size_t requests = hub_.requests().size();
+  locate(kModel);
+  EXPECT_THAT(hub_.requests(), SizeIs(requests));
+
+  locate("acme/tiny:Q8_0");
+  EXPECT_THAT(hub_.requests("mmproj-BF16.gguf"), SizeIs(1));
+  EXPECT_EQ(remove_cached_model("acme/tiny:Q4_0"), 5);
+  EXPECT_EQ(remove_cached_model("acme/tiny:Q8_0"), 5 + 6);
+}
+
+TEST_F(HubDownload, FetchesTheProcessorsSettings) {
+  hub_.files["processor_config.json"] = "{}";
+  EXPECT_THAT(names_in(locate(kModel)), ::testing::Contains("processor_config.json"));
+}
+
 TEST_F(HubDownload, PullUpdatesOnlyOnceTheNewCommitIsWhole) {
   const fs::path earlier = locate(kModel);
   hub_.commit.assign(40, 'b');

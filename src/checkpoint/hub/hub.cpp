@@ -1,12 +1,15 @@
 #include "checkpoint/hub.h"
 
+#include <algorithm>
 #include <cctype>
+#include <iterator>
 #include <optional>
 
 #include "base/error.h"
 #include "base/system.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/selection.h"
+#include "checkpoint/mmproj_names.h"
 
 namespace quern {
 namespace {
@@ -56,6 +59,10 @@ std::optional<fs::path> find_cached(const ModelName& name, Need need) {
   if (hub::means_gguf(name, snapshot.known())) {
     const auto variant = hub::find_variant(name.variant, snapshot.known());
     if (!variant || !snapshot.holds(gguf_files(*variant, need))) return std::nullopt;
+    // Any mmproj will do, and offline, a model that takes only text is better than nothing.
+    const bool lacks_towers = hub::mmproj_files(*variant, snapshot.present).empty() &&
+                              !hub::mmproj_files(*variant, snapshot.known()).empty();
+    if (need == Need::model && lacks_towers && !offline()) return std::nullopt;
     return snapshot.folder / variant->parts.front();
   }
   // Other tools fetch file by file and keep no listing. Then a tokenizer is the sign that they
@@ -83,6 +90,7 @@ fs::path download(const ModelName& name, const hub::Revision& revision, Need nee
   if (hub::means_gguf(name, files)) {
     const hub::GgufVariant variant = hub::choose_variant(name, files);
     cache.add(revision, gguf_files(variant, need), progress);
+    if (need == Need::model) cache.add(revision, hub::mmproj_files(variant, files), progress);
     path /= variant.parts.front();
   } else if (need == Need::vocabulary) {
     if (!files.contains(hub::kTokenizer)) {
@@ -141,8 +149,9 @@ void list_repository(const std::string& repository, std::vector<CachedModel>& mo
     models.push_back({repository, snapshot.folder, total_size(snapshot.folder, files)});
   }
   for (const auto& variant : hub::gguf_variants(snapshot.known())) {
-    const FileNames files = gguf_files(variant, Need::model);
+    FileNames files = gguf_files(variant, Need::model);
     if (!snapshot.holds(files)) continue;
+    files.merge(hub::mmproj_files(variant, snapshot.present));
     models.push_back({repository + ":" + variant.name, snapshot.folder / variant.parts.front(),
                       total_size(snapshot.folder, files)});
   }
@@ -190,12 +199,17 @@ int64_t remove_cached_model(const std::string& name) {
   return in_cache([&] {
     const CachedRepository cache(parsed.repository);
     if (parsed.variant.empty() && cache.exists()) return cache.remove_all();
-    const auto variant = hub::find_variant(parsed.variant, cache.all_files());
+    const FileNames files = cache.all_files();
+    const auto variant = hub::find_variant(parsed.variant, files);
     if (!variant) {
       fail(Fault::io, "{} is not in the cache at {}; `quern list` shows what is", name,
            cache.root().string());
     }
-    return cache.remove(variant->parts);
+    std::vector<std::string> doomed = variant->parts;
+    if (hub::gguf_variants(files).size() == 1) {  // the variants share their towers
+      std::ranges::copy_if(files, std::back_inserter(doomed), is_mmproj_name);
+    }
+    return cache.remove(doomed);
   });
 }
 

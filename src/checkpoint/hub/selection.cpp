@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "checkpoint/mmproj_names.h"
 
 namespace quern::hub {
 namespace {
@@ -20,6 +21,9 @@ constexpr std::array kCompanions = {kConfig,
                                     "special_tokens_map.json",
                                     "chat_template.jinja",
                                     "chat_template.json",
+                                    "processor_config.json",
+                                    "preprocessor_config.json",
+                                    "video_preprocessor_config.json",
                                     "modules.json",
                                     "sentence_bert_config.json",
                                     "config_sentence_transformers.json"};
@@ -76,8 +80,7 @@ std::optional<GgufVariant> variant_of(const std::string& file) {
   constexpr std::string_view kExtension = ".gguf";
   // A projector or an importance matrix is not a model.
   const std::string name = upper(file_name(file));
-  if (!file.ends_with(kExtension) || name.find("MMPROJ") != std::string::npos ||
-      name.starts_with("IMATRIX")) {
+  if (!file.ends_with(kExtension) || is_mmproj_name(file) || name.starts_with("IMATRIX")) {
     return std::nullopt;
   }
   GgufVariant variant{.stem = file.substr(0, file.size() - kExtension.size())};
@@ -171,6 +174,16 @@ GgufVariant choose_variant(const ModelName& name, const FileNames& files) {
   }
   fail(Fault::bad_input, "{0} has no single {1} variant; write {0}:VARIANT with one of {2}",
        name.repository, name.variant.empty() ? "default" : name.variant, fmt::join(choices, ", "));
+}
+
+FileNames mmproj_files(const GgufVariant& variant, const FileNames& files) {
+  const std::filesystem::path model = variant.parts.front();
+  for (const auto& folder : {model.parent_path(), model.parent_path().parent_path()}) {
+    for (const auto& file : rank_mmprojs(model, {files.begin(), files.end()})) {
+      if (file.parent_path() == folder) return {file};
+    }
+  }
+  return {};
 }
 
 bool means_gguf(const ModelName& name, const FileNames& files) {

@@ -37,11 +37,14 @@ std::optional<GgufVariant> find_variant(const std::string& wanted, const FileNam
 /// The same, but a miss is an error that lists the choices.
 GgufVariant choose_variant(const ModelName& name, const FileNames& files);
 
+/// The file with the variant's towers, or none.
+FileNames mmproj_files(const GgufVariant& variant, const FileNames& files);
+
 /// Whether `name` means a GGUF file rather than the folder.
 bool means_gguf(const ModelName& name, const FileNames& files);
 
-/// The small files that come with safetensors: config, vocabulary, template, shard index, and
-/// the modules of sentence-transformers.
+/// The small files that come with safetensors: config, vocabulary, template, processor, shard
+/// index, and the modules of sentence-transformers.
 FileNames companion_files(const FileNames& files);
 
 /// The safetensors that there should be, whether listed or not. The companion files must be in
