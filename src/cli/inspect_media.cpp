@@ -1,8 +1,12 @@
 #include "cli/inspect_media.h"
 
+#include <algorithm>
+#include <array>
+#include <cctype>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -88,14 +92,24 @@ class Inspection {
   std::optional<InterruptTrap> interrupts_;
 };
 
+// Only chooses whose message a file of unknown content gets.
+bool has_media_extension(const std::filesystem::path& path) {
+  constexpr std::array kExtensions = {".jpg",  ".jpeg", ".png", ".webp", ".gif", ".wav",
+                                      ".flac", ".mp3",  ".ogg", ".m4a",  ".mp4", ".webm"};
+  std::string extension = path.extension();
+  for (char& letter : extension)
+    letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return std::ranges::find(kExtensions, extension) != kExtensions.end();
+}
+
 }  // namespace
 
 bool names_media(const InspectCommand& command) {
   const std::filesystem::path path = command.model.name;
   std::error_code ignored;
   if (command.dump_file || std::filesystem::is_fifo(path, ignored)) return true;
-  return std::filesystem::is_regular_file(path, ignored) &&
-         recognize_media(MediaSource(path).bytes()) != nullptr;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  return has_media_extension(path) || recognize_media(MediaSource(path).bytes()) != nullptr;
 }
 
 void inspect_media(const InspectCommand& command) {

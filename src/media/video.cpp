@@ -24,7 +24,7 @@ constexpr int64_t kFramesWorthSeeking = 100;
 struct Packet {
   double start = 0;
   double end = 0;
-  bool key = true;
+  bool key = true;  // decoding can start here
 };
 
 // "track, decoding time, start, duration, size, checksum[, F=flags]", with times in ticks.
@@ -63,6 +63,9 @@ std::vector<Packet> list_frames(const MediaSource& source) {
   }
   ffmpeg.finish();
   if (packets.empty()) source.refuse("its video track is empty");
+  if (source.format().demuxer == "avi") {  // with no times of showing, a seek can miss by a frame
+    for (Packet& packet : packets) packet.key = false;
+  }
   std::ranges::stable_sort(packets, {}, &Packet::start);
   return packets;
 }

@@ -51,6 +51,12 @@ TEST(InspectMedia, DumpsFrames) {
   EXPECT_EQ(dump.data.size(), 32 * 16 * 96 * 3);
 }
 
+TEST(InspectMedia, AWebPageSavedAsAPhotoIsNotTakenForAModel) {
+  const TemporaryFolder folder;
+  EXPECT_THAT(run_quern({"inspect", folder.write("photo.JPG", "<html>")}).err,
+              HasSubstr("photo.JPG is no picture, sound or video"));
+}
+
 TEST(InspectMedia, ADamagedFileLeavesNoDump) {
   const TemporaryFolder folder;
   const TemporaryFolder output;

@@ -73,6 +73,11 @@ TEST_F(WithFfmpeg, VideosGiveTheReferencesFramesAndTimes) {
 TEST_F(WithFfmpeg, SeekingLandsOnTheRightFrames) {
   EXPECT_THAT(sample(upload(read_file(kClips / "long.mp4")), {4}).numbers,
               ElementsAre(0, 275, 550, 825));
+  EXPECT_THAT(sample(MediaSource(kClips / "reordered.avi"), {2}).numbers, ElementsAre(0, 120));
+}
+
+TEST_F(WithFfmpeg, FramesMayChangeSizeMidway) {
+  EXPECT_THAT(sample(MediaSource(kClips / "growing.mp4"), {4}).numbers, ElementsAre(0, 2, 4, 6));
 }
 
 TEST_F(WithFfmpeg, AMissingTrackIsNamed) {

@@ -77,7 +77,8 @@ def recordings():
 
 def ffmpeg_recordings():
     source = "-i stereo.flac -fflags +bitexact"
-    ffmpeg(f"{source} -c:a aac voice.m4a")
+    # Whole AAC frames, since versions of ffmpeg differ on whether they drop the last one's padding.
+    ffmpeg(f"{source} -af atrim=end_sample=8192 -c:a aac voice.m4a")
     # Written to a pipe, as a browser does: with no length and no index.
     (FIXTURES / "browser.webm").write_bytes(ffmpeg(f"{source} -c:a libopus -f webm -").stdout)
     for name, rate in [("voice.m4a", 44100), ("browser.webm", 48000)]:
@@ -105,16 +106,31 @@ def mel_features():
     return [[n, len(features(np.zeros(n, np.float32)))] for n in (160, 161, 320, 321, 480000)]
 
 
+def write_video(name, numbers, rate, options, height=VIDEO_HEIGHT):
+    bits = (np.array(numbers)[:, None, None] >> np.arange(BARS) & 1).astype(np.uint8)
+    frames = (255 * bits).repeat(height, axis=1).repeat(BAR_WIDTH, axis=2)
+    source = f"-f rawvideo -pix_fmt gray -s {BARS * BAR_WIDTH}x{height} -r {rate} -i -"
+    ffmpeg(f"{source} -pix_fmt yuv420p -fflags +bitexact {options} {name}", frames.tobytes())
+
+
+def awkward_videos():
+    write_video("reordered.avi", range(240), "30", "-c:v mpeg4 -bf 2 -g 20")
+    parts = [FIXTURES / "first.h264", FIXTURES / "second.h264"]
+    write_video(parts[0].name, range(4), "25", "-c:v libx264 -bf 0")
+    write_video(parts[1].name, range(4, 8), "25", "-c:v libx264 -bf 0", 2 * VIDEO_HEIGHT)
+    joined = b"".join(part.read_bytes() for part in parts)
+    ffmpeg("-f h264 -i - -c copy -fflags +bitexact growing.mp4", joined)
+    for part in parts:
+        part.unlink()
+
+
 def videos():
     for name, count, rate, options in [
         ("long.mp4", 1100, "30000/1001", "-c:v libx264 -g 120 -crf 35 -movflags +faststart"),
         ("short.webm", 75, "25", "-c:v libvpx-vp9 -live 1"),
         ("slow.mp4", 33, "1/2", "-c:v libx264"),
     ]:
-        bits = (np.arange(count)[:, None, None] >> np.arange(BARS) & 1).astype(np.uint8)
-        frames = (255 * bits).repeat(VIDEO_HEIGHT, axis=1).repeat(BAR_WIDTH, axis=2)
-        source = f"-f rawvideo -pix_fmt gray -s {BARS * BAR_WIDTH}x{VIDEO_HEIGHT} -r {rate} -i -"
-        ffmpeg(f"{source} -pix_fmt yuv420p -fflags +bitexact {options} {name}", frames.tobytes())
+        write_video(name, range(count), rate, options)
         for model, sampler in SAMPLERS.items():
             path = str(FIXTURES / name)
             _, metadata = load_video(path, backend="torchcodec", sample_indices_fn=sampler)
@@ -140,6 +156,7 @@ def main():
         "frame_choices": list(frame_choices()),
     }
     streamed_recordings()
+    awkward_videos()
     (FIXTURES / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

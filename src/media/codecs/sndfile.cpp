@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <mutex>
 #include <numeric>
 #include <optional>
 #include <vector>
 
-#include "base/error.h"
 #include "base/numeric.h"
 #include "media/codecs/sounds.h"
 
@@ -72,6 +72,8 @@ class SndfileDecoder final : public SoundDecoder {
     if (has_tag(source.bytes(), 8, "WAVE")) placeholder_ = check_wav(source);
     if (has_tag(source.bytes(), 0, "OggS")) check_ogg(source);
     SF_VIRTUAL_IO io{on_size, on_seek, on_read, nullptr, on_tell};
+    static std::mutex opening;  // libsndfile keeps the cause of a failure to open in a global
+    const std::scoped_lock lock(opening);
     file_.reset(sf_open_virtual(&io, SFM_READ, &info_, this));
     if (!file_) source.refuse(sf_strerror(nullptr));
   }
