@@ -4,8 +4,11 @@ pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 add_executable(quern
   answer.cpp
   bench.cpp
+  bench_embedder.cpp
   console.cpp
   downloads.cpp
+  embed.cpp
+  embedding.cpp
   inputs.cpp
   inspect.cpp
   inspect_media.cpp
@@ -14,10 +17,12 @@ add_executable(quern
   main.cpp
   measurements.cpp
   parse.cpp
+  rerank.cpp
   run.cpp
   score.cpp
   tokenize.cpp
   values.cpp
+  vector_output.cpp
   verify.cpp)
 target_link_libraries(quern PRIVATE
   quern_engine quern_hub quern_media

@@ -90,7 +90,7 @@ void Answerer::report(const Reply& reply) const {
       reply.cached_tokens > 0 ? fmt::format(" ({} cached)", reply.cached_tokens) : "";
   print_aside(fmt::format("[{} prompt tokens{}{}; {} generated{}; {}]\n", reply.prompt_tokens,
                           cached, at_rate(reply.prefill_rate()), reply.tokens.size(),
-                          at_rate(reply.decode_rate()), device_of(model_)));
+                          at_rate(reply.decode_rate()), device_of(model_.backend())));
 }
 
 void Answerer::print_json(const Reply& reply) const {
@@ -108,7 +108,7 @@ void Answerer::print_json(const Reply& reply) const {
       .add("decode_seconds", reply.decode_seconds)
       .add("prefill_tok_s", unless_zero(reply.prefill_rate()))
       .add("decode_tok_s", unless_zero(reply.decode_rate()));
-  add_device(json, model_);
+  add_device(json, model_.backend());
   print_line(json.text());
 }
 

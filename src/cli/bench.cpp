@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/embedding.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/measurements.h"
@@ -61,7 +62,8 @@ Results measure(Model& model, const BenchmarkOptions& options, const Stopwatch& 
 }
 
 void print_text(const Results& results, const Model& model, const BenchmarkOptions& options) {
-  print_line(fmt::format("{}, reading {:.1f} GB/s", device_of(model), results.bandwidth / 1e9));
+  print_line(
+      fmt::format("{}, reading {:.1f} GB/s", device_of(model.backend()), results.bandwidth / 1e9));
   print_line(
       fmt::format("loaded in {:.2f} s, first token after {:.2f} s; peak memory {}, planned {}",
                   results.load_seconds, results.first_token_seconds,
@@ -83,7 +85,7 @@ void print_text(const Results& results, const Model& model, const BenchmarkOptio
 void print_json(const Results& results, const DecodeResult* decode, const Model& model,
                 const BenchmarkOptions& options) {
   JsonObject json;
-  add_device(json, model);
+  add_device(json, model.backend());
   json.add("prompt_tokens", options.prompt_tokens).add("decode_steps", options.decode_steps);
   if (decode != nullptr) json.add("streams", decode->load.streams).add("depth", decode->load.depth);
   add_phase(json, "prefill", results.prefill ? &*results.prefill : nullptr, results.bandwidth);
@@ -102,10 +104,13 @@ void print_json(const Results& results, const DecodeResult* decode, const Model&
 
 void execute(const BenchCommand& command) {
   const BenchmarkOptions options = options_of(command);
+  const auto path = locate(command.model);
+  const Checkpoint checkpoint = open_checkpoint(path);
+  if (is_encoder(checkpoint.config)) return bench_embedder(path, command);
   ModelArguments arguments = command.model;
   arguments.workload.streams = options.most_streams();
   arguments.workload.longest = options.longest_sequence();
-  Model model = plan_model(locate(arguments), arguments);
+  Model model = plan_model(trace_network(checkpoint), arguments);
 
   const Results results = measure(model, options, command.since_start);
   if (!command.json) return print_text(results, model, options);

@@ -12,6 +12,7 @@
 #include "engine/score.h"
 #include "engine/verify.h"
 #include "text/chat.h"
+#include "text/corpus.h"
 
 namespace quern::cli {
 
@@ -50,6 +51,33 @@ struct ScoreCommand {
   bool json = false;
 };
 
+/// A file of texts, where "-" is standard input.
+struct CorpusArguments {
+  std::optional<std::string> file;
+  CorpusOptions options;
+};
+
+struct EmbedCommand {
+  ModelArguments model;
+  std::vector<std::string> texts;
+  CorpusArguments corpus;
+  std::optional<std::string> task;
+  std::optional<std::string> title;
+  std::optional<int> dimensions;
+  bool truncate = false;
+  std::optional<std::string> out;
+};
+
+struct RerankCommand {
+  ModelArguments model;
+  std::string query;
+  std::vector<std::string> documents;
+  CorpusArguments corpus;
+  std::optional<int> top;
+  bool truncate = false;
+  bool json = false;
+};
+
 struct TokenizeCommand {
   std::string model;
   TextArguments input;
@@ -71,6 +99,7 @@ struct VerifyCommand {
 struct BenchCommand {
   ModelArguments model;
   BenchmarkOptions options;
+  bool prompt_given = false;
   std::vector<int> streams = {1};
   std::vector<int> depths = {0};
   SamplingChoices sampling;
@@ -95,14 +124,16 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command =
-    std::variant<RunCommand, ScoreCommand, TokenizeCommand, InspectCommand, VerifyCommand,
-                 BenchCommand, PullCommand, ListCommand, RemoveCommand, PrintCommand>;
+using Command = std::variant<RunCommand, ScoreCommand, EmbedCommand, RerankCommand, TokenizeCommand,
+                             InspectCommand, VerifyCommand, BenchCommand, PullCommand, ListCommand,
+                             RemoveCommand, PrintCommand>;
 
 Command parse_command(int argc, const char* const* argv);
 
 void execute(const RunCommand& command);
 void execute(const ScoreCommand& command);
+void execute(const EmbedCommand& command);
+void execute(const RerankCommand& command);
 void execute(const TokenizeCommand& command);
 void execute(const InspectCommand& command);
 void execute(const VerifyCommand& command);

@@ -1,11 +1,11 @@
 #include "cli/console.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <string>
-#include <utility>
 
 #include "base/error.h"
 #include "base/stopwatch.h"
@@ -15,7 +15,7 @@
 namespace quern::cli {
 namespace {
 
-bool bar_is_drawn = false;
+std::atomic<bool> bar_is_drawn = false;  // one thread may print results while another draws
 
 bool on_terminal(StandardStream stream) {
   static const bool output = is_terminal(StandardStream::output);
@@ -56,7 +56,7 @@ void write_error(const std::string& bytes) {
 }
 
 void erase_bar() {
-  if (std::exchange(bar_is_drawn, false)) write_error("\r\x1b[K");
+  if (bar_is_drawn.exchange(false)) write_error("\r\x1b[K");
 }
 
 void draw_bar(std::string_view what, const std::string& amount, double share) {

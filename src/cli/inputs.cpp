@@ -51,13 +51,12 @@ Model plan_model(const std::filesystem::path& path, const ModelArguments& argume
   return plan_model(trace_network(open_checkpoint(path)), arguments);
 }
 
-std::string device_of(const Model& model) {
-  return fmt::format("{} ({})", model.backend().name(), model.backend().description());
+std::string device_of(const Backend& backend) {
+  return fmt::format("{} ({})", backend.name(), backend.description());
 }
 
-void add_device(JsonObject& json, const Model& model) {
-  json.add("device", model.backend().name())
-      .add("device_description", model.backend().description());
+void add_device(JsonObject& json, const Backend& backend) {
+  json.add("device", backend.name()).add("device_description", backend.description());
 }
 
 JsonObject json_of(const Footprint& footprint) {

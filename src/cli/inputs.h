@@ -19,9 +19,9 @@ Model plan_model(Network network, const ModelArguments& arguments);
 Model plan_model(const std::filesystem::path& path, const ModelArguments& arguments);
 
 /// "cuda (NVIDIA H100 80GB HBM3)".
-std::string device_of(const Model& model);
+std::string device_of(const Backend& backend);
 /// Adds the keys that say where a model runs.
-void add_device(JsonObject& json, const Model& model);
+void add_device(JsonObject& json, const Backend& backend);
 JsonObject json_of(const Footprint& footprint);
 
 std::string read_standard_input();

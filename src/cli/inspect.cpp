@@ -72,7 +72,7 @@ void print_checkpoint(const Checkpoint& checkpoint, const Network& network) {
 
 void print_plan(const Model& model) {
   const Footprint& bytes = model.plan().footprint;
-  print_row("device", device_of(model));
+  print_row("device", device_of(model.backend()));
   print_row("context", fmt::format("{} tokens", model.context()));
   print_row("memory", fmt::format("{}: weights {}, cache {}, working space {}",
                                   format_bytes(bytes.total()), format_bytes(bytes.weights),
@@ -95,7 +95,7 @@ void print_json(const Checkpoint& checkpoint, const Model& model) {
       .add("layers", model.network().layers)
       .add("vocabulary", model.vocabulary())
       .add("trained_context", model.network().context);
-  add_device(json, model);
+  add_device(json, model.backend());
   json.add("context", model.context()).add("footprint", json_of(model.plan().footprint));
   print_line(json.text());
 }

@@ -44,6 +44,16 @@ class Arguments {
                  [&target](FlagValue given) { target = std::string(given.text); });
   }
 
+  /// Takes all the remaining positional arguments. CLI11's own lists would split "[a, b]" in two,
+  /// so this is a single one that is emptied after each use.
+  void rest(const std::string& name, const std::string& help,
+            const std::function<void(FlagValue)>& read) const {
+    value(name, "", help, [app = app_, name, read](FlagValue given) {
+      read(given);
+      app->get_option(name)->clear();
+    });
+  }
+
   void number(const std::string& names, const std::string& help,
               std::optional<float>& target) const {
     value(names, "X", help, [&target](FlagValue given) { target = given.number(); });
@@ -151,6 +161,53 @@ void describe(const Arguments& args, ScoreCommand& score) {
   add_json(args, score.json);
 }
 
+void add_corpus(const Arguments& command, CorpusArguments& corpus) {
+  const Arguments args = command.in_group("A FILE OF TEXTS");
+  auto* file = args.text("--file", "FILE", "Lines of text, JSON Lines or CSV; - is standard input",
+                         corpus.file);
+  args.text("--column", "NAME", "The CSV column or JSON key with the text (default: text)",
+            corpus.options.column)
+      ->needs(file);
+  args.value("--format", "NAME", "lines, jsonl or csv (default: by the file's name)",
+             [&](FlagValue v) {
+               corpus.options.format =
+                   static_cast<CorpusFormat>(v.choice({"lines", "jsonl", "csv"}));
+             })
+      ->needs(file);
+}
+
+void describe(const Arguments& args, EmbedCommand& embed) {
+  add_model(args, embed.model);
+  args.rest("TEXT", "Any number of texts, each of which gives a vector",
+            [&](FlagValue v) { embed.texts.emplace_back(v.text); });
+  args.text("--task", "NAME", "Put the model's prompt for query, document or another task first",
+            embed.task);
+  args.text("--title", "TEXT", "The documents' title, if the prompt has a place for one",
+            embed.title);
+  args.value("--dim", "N", "Keep the first N numbers of each vector",
+             [&](FlagValue v) { embed.dimensions = v.count(1); });
+  args.flag("--truncate", "Cut a text that is too long, instead of failing", embed.truncate);
+  args.value("--out,-o", "FILE", "A .npy or .jsonl file (default: JSON Lines on standard output)",
+             [&](FlagValue v) {
+               if (!v.text.ends_with(".npy") && !v.text.ends_with(".jsonl")) {
+                 v.refuse("a name that ends in .npy or .jsonl");
+               }
+               embed.out = v.text;
+             });
+  add_corpus(args, embed.corpus);
+}
+
+void describe(const Arguments& args, RerankCommand& rerank) {
+  add_model(args, rerank.model);
+  args.text("QUERY", "", "What is searched for", rerank.query)->required();
+  args.rest("DOCUMENT", "Any number of texts to rank",
+            [&](FlagValue v) { rerank.documents.emplace_back(v.text); });
+  args.value("--top", "N", "Show only the best N", [&](FlagValue v) { rerank.top = v.count(1); });
+  args.flag("--truncate", "Cut what is too long, instead of failing", rerank.truncate);
+  add_json(args, rerank.json);
+  add_corpus(args, rerank.corpus);
+}
+
 void describe(const Arguments& args, TokenizeCommand& tokenize) {
   add_model_name(args, tokenize.model);
   auto* text = args.text("TEXT", "", "The text", tokenize.input.text);
@@ -181,13 +238,17 @@ void describe(const Arguments& args, VerifyCommand& verify) {
 
 void describe(const Arguments& args, BenchCommand& bench) {
   add_model(args, bench.model);
-  args.value("--prompt", "N", "Tokens to prefill (default: 512); 0 skips prefill",
-             [&](FlagValue v) { bench.options.prompt_tokens = v.count(0, kLongestContext); });
+  args.value("--prompt", "N",
+             "Tokens to prefill, or in a text to embed (default: 512); 0 skips prefill",
+             [&](FlagValue v) {
+               bench.options.prompt_tokens = v.count(0, kLongestContext);
+               bench.prompt_given = true;
+             });
   args.value("--gen", "N", "Steps to decode (default: 128); 0 skips decode",
              [&](FlagValue v) { bench.options.decode_steps = v.count(0, kLongestContext); });
   args.value("--depth", "N,...", "Tokens in each stream before it decodes (default: 0)",
              [&](FlagValue v) { bench.depths = v.counts(0, kLongestContext); });
-  args.value("--streams", "N,...", "Streams that decode together (default: 1)",
+  args.value("--streams", "N,...", "Streams that decode together, or texts to embed (default: 1)",
              [&](FlagValue v) { bench.streams = v.counts(1, kMostStreams); });
   args.value("--runs", "N", "Runs to take the median of, after a warm-up (default: 5)",
              [&](FlagValue v) { bench.options.runs = v.count(1); });
@@ -227,10 +288,12 @@ Command parse_command(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
   add_command<RunCommand>(app, "run", "Answer a prompt, or chat", chosen);
   add_command<ScoreCommand>(app, "score", "Give the perplexity and logits of a text", chosen);
+  add_command<EmbedCommand>(app, "embed", "Turn texts and media into vectors", chosen);
+  add_command<RerankCommand>(app, "rerank", "Sort documents by their relevance to a query", chosen);
   add_command<TokenizeCommand>(app, "tokenize", "Give the token ids of a text", chosen);
   add_command<InspectCommand>(app, "inspect", "Describe a model and its memory, or media", chosen);
   add_command<VerifyCommand>(app, "verify", "Check a device against the reference", chosen);
-  add_command<BenchCommand>(app, "bench", "Time prefill and decode", chosen);
+  add_command<BenchCommand>(app, "bench", "Time prefill and decode, or embedding", chosen);
   add_command<PullCommand>(app, "pull", "Download or update a model from the hub", chosen);
   add_command<ListCommand>(app, "list", "List the downloaded models", chosen);
   add_command<RemoveCommand>(app, "rm", "Remove a downloaded model", chosen);

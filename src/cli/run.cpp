@@ -81,7 +81,7 @@ void chat(Network network, Prompter& prompter, const RunCommand& command,
   Model model = plan_model(std::move(network), command.model);
   Answerer answerer(model, options, command.json);
   print_aside(fmt::format("{} on {}, with a context of {} tokens.\n", command.model.name,
-                          device_of(model), model.context()));
+                          device_of(model.backend()), model.context()));
   print_aside("Ctrl-C stops an answer, Ctrl-D leaves, /clear starts over, \\ continues a line.\n");
   Conversation conversation = opening_of(command);
   const InterruptTrap between_turns;

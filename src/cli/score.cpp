@@ -36,7 +36,7 @@ void report(const Score& result, const Model& model, bool json) {
     object.add("perplexity", result.perplexity())
         .add("log_likelihood", result.log_likelihood)
         .add("tokens", tokens);
-    add_device(object, model);
+    add_device(object, model.backend());
     print_line(object.text());
   } else if (result.predicted > 0) {
     print_line(fmt::format("perplexity {:.4f} over {} tokens", result.perplexity(), tokens));

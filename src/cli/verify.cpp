@@ -48,7 +48,7 @@ void print_json(const Verification& result, const Model& model, double tolerance
       .add("prompt_tokens", result.prompt_tokens)
       .add("tolerance", tolerance)
       .add("kernels", kernels);
-  add_device(json, model);
+  add_device(json, model.backend());
   print_line(json.text());
 }
 
@@ -59,8 +59,8 @@ void print_table(const Verification& result, const Model& model, double toleranc
         fmt::format("{:<8}{:<36}{:<13.1e}{}", check.step, check.kernel, check.error, check.tensor));
   }
   if (!result.passed) return;
-  print_line(fmt::format("{} agrees with the reference: {} ops are within {:.2g}", device_of(model),
-                         result.checks.size(), tolerance));
+  print_line(fmt::format("{} agrees with the reference: {} ops are within {:.2g}",
+                         device_of(model.backend()), result.checks.size(), tolerance));
 }
 
 }  // namespace

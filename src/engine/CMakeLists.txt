@@ -2,7 +2,9 @@ quern_library(devices devices.cpp USES quern_cpu quern_reference)
 
 quern_library(engine
   benchmark.cpp
+  corpus_embedding.cpp
   embedder.cpp
+  embedder_benchmark.cpp
   encoder.cpp
   generator.cpp
   measurement.cpp
@@ -16,4 +18,4 @@ quern_library(engine
   scheduler.cpp
   score.cpp
   verify.cpp
-  USES quern_chat quern_devices quern_models quern_tokenizer)
+  USES quern_chat quern_corpus quern_devices quern_models quern_tokenizer)
