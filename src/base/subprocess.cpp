@@ -54,7 +54,7 @@ pid_t spawn(const fs::path& program, std::vector<std::string> arguments,
 std::optional<fs::path> find_program(const std::string& name) {
   std::istringstream folders(environment("PATH").value_or(""));
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const fs::path path = fs::path(folder) / name;
+    fs::path path = fs::path(folder) / name;
     std::error_code ignored;
     if (path.is_absolute() && fs::is_regular_file(path, ignored) &&
         ::access(path.c_str(), X_OK) == 0) {

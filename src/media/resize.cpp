@@ -27,8 +27,8 @@ class Filter {
     std::vector<double> exact;
     for (int i = 0; i < outputs; ++i) {
       const double centre = scale * (i + 0.5);
-      const int first = std::max(static_cast<int>(centre - 2 * stretch + 0.5), 0);
-      const int end = std::min(static_cast<int>(centre + 2 * stretch + 0.5), inputs);
+      const int first = std::max(static_cast<int>(std::floor(centre - 2 * stretch + 0.5)), 0);
+      const int end = std::min(static_cast<int>(std::floor(centre + 2 * stretch + 0.5)), inputs);
       windows_.push_back({first, end - first, exact.size()});
       for (int j = first; j < end; ++j) exact.push_back(cubic((j - centre + 0.5) * (1 / stretch)));
       const auto weights = std::span(exact).last(end - first);

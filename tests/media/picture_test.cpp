@@ -89,10 +89,10 @@ TEST(Pictures, HarmlessFaultsInAJpegAreIgnored) {
 }
 
 TEST(Pictures, ChangedBytesGiveAPictureOrAnErrorAndPrintNothing) {
-  std::mt19937 random(0);
   const json files = expected_in(kPictures, "files");
   ::testing::internal::CaptureStderr();
   for (const auto& [name, expected] : files.items()) {
+    std::mt19937 random(expected.at("crc32").get<uint32_t>());
     for (int round = 0; round < 30; ++round) {
       std::string file = read_file(kPictures / name);
       file[random() % file.size()] ^= static_cast<char>(1 << random() % 8);

@@ -34,7 +34,7 @@ std::string wav_of(const std::vector<float>& samples) {
 
 // Noise that is a hundred times quieter in each pause, given as {start, length} in seconds.
 std::vector<float> speech(int samples, const std::vector<std::pair<double, double>>& pauses = {}) {
-  std::mt19937 random(0);
+  std::mt19937 random(samples);
   std::vector<float> sound(samples);
   for (float& sample : sound) sample = std::uniform_real_distribution<float>(-1, 1)(random);
   for (const auto& [start, length] : pauses) {
@@ -70,7 +70,8 @@ TEST(Sound, IsTheSameInReadsOfAnySize) {
   const MediaSource source(kClips / "stereo.flac");
   const auto reader = open_sound(source);
   std::vector<float> joined;
-  for (std::vector<float> block(7); const size_t count = reader->read(block);) {
+  std::vector<float> block(7);
+  while (const size_t count = reader->read(block)) {
     joined.insert(joined.end(), block.data(), block.data() + count);
   }
   EXPECT_EQ(joined, samples_of(source));
