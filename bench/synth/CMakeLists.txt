@@ -10,6 +10,7 @@ quern_library(synth
   plan_safetensors.cpp
   presets.cpp
   safetensors_file.cpp
+  towers.cpp
   vocabulary.cpp
   USES quern_checkpoint)
 target_include_directories(quern_synth PUBLIC ${PROJECT_SOURCE_DIR}/bench)

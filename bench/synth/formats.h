@@ -18,6 +18,7 @@ struct Order {
 };
 
 /// `out` is a file; its parts are named as llama.cpp names them. `type` is a GGUF type or Q4_K_M.
+/// Gemma 4 gets an mmproj file beside it.
 std::vector<FilePlan> plan_gguf(const Order& order);
 
 // `out` is a folder, and `type` is BF16, F16 or F32.

@@ -41,7 +41,8 @@ void declare(CLI::App& app, Options& options) {
   app.add_option("--type", options.type,
                  "Of the matrices; gpt-oss's experts are always MXFP4. gguf: Q4_K_M or any single "
                  "type, such as Q4_0; mlx: 2bit to 6bit, 8bit or BF16; others: BF16, F16 or F32");
-  app.add_option("--layers", options.layers)->check(CLI::Range(1, 1024));
+  app.add_option("--layers", options.layers, "Of the model, and the most that a tower keeps")
+      ->check(CLI::Range(1, 1024));
   app.add_option("--experts", options.experts)->check(CLI::Range(kActiveExperts, 1024));
   app.add_option("--vocabulary", options.vocabulary)->check(CLI::Range(512, 1 << 20));
   app.add_option("--split", options.parts, "The number of files")->check(CLI::Range(1, 999));
@@ -60,6 +61,11 @@ Order order_from(const Options& options) {
   if (options.experts && model.experts == 0)
     fail(Fault::usage, "{} has no experts", options.preset);
   model.layers = options.layers.value_or(model.layers);
+  if (options.layers) {
+    for (Tower* tower : {&model.vision, &model.audio}) {
+      tower->layers = std::min(tower->layers, *options.layers);
+    }
+  }
   model.experts = options.experts.value_or(model.experts);
   model.vocabulary = options.vocabulary.value_or(model.vocabulary);
   return order;

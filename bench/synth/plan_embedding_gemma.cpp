@@ -82,37 +82,6 @@ std::vector<Tensor> list_dense_heads(const Architecture& model) {
           {"dense_3.weight", Role::matrix, {kDimensions, kDenseWidth}, kDeviation}};
 }
 
-void describe_vocabulary(const Architecture& model, gguf::Metadata& metadata) {
-  constexpr int kNormal = 1;
-  constexpr int kControl = 3;
-  constexpr int kByte = 6;
-  const Vocabulary vocabulary = make_vocabulary(model.vocabulary);
-  std::vector<int> types(model.vocabulary, kNormal);
-  std::fill_n(types.begin(), Vocabulary::kFirstText, kByte);
-  std::fill_n(types.begin(), Vocabulary::kFirstByte, kControl);
-  metadata.add("tokenizer.ggml.model", is_second(model) ? "gemma4" : "llama");
-  metadata.add("tokenizer.ggml.tokens", vocabulary.tokens);
-  metadata.add("tokenizer.ggml.token_type", types);
-  if (is_second(model)) {
-    std::vector<std::string> merges;
-    merges.reserve(vocabulary.merges.size());
-    for (const auto& [left, right] : vocabulary.merges) {
-      merges.push_back(fmt::format("{} {}", left, right));
-    }
-    metadata.add("tokenizer.ggml.merges", merges);
-  } else {
-    std::vector<float> scores(model.vocabulary);
-    for (int id = 0; id < model.vocabulary; ++id) scores[id] = static_cast<float>(-id);
-    metadata.add("tokenizer.ggml.scores", scores);
-  }
-  metadata.add("tokenizer.ggml.bos_token_id", Vocabulary::kBos);
-  metadata.add("tokenizer.ggml.eos_token_id", Vocabulary::kEos);
-  metadata.add("tokenizer.ggml.unknown_token_id", Vocabulary::kUnknown);
-  metadata.add_flag("tokenizer.ggml.add_bos_token", true);
-  metadata.add_flag("tokenizer.ggml.add_eos_token", true);
-  metadata.add_flag("tokenizer.ggml.add_space_prefix", false);
-}
-
 gguf::Metadata describe(const Architecture& model) {
   const std::string name = is_second(model) ? "gemma-embedding2" : "gemma-embedding";
   gguf::Metadata metadata;
@@ -211,37 +180,6 @@ JsonObject transformer_config(const Architecture& model) {
   return JsonObject().add_text("model_type", "embedding_gemma2").add("text_config", text.text());
 }
 
-JsonObject tokenizer_json(const Vocabulary& vocabulary) {
-  std::vector<std::string> added;
-  JsonObject ids;
-  for (int id = 0; const std::string& token : vocabulary.tokens) {
-    if (id < Vocabulary::kFirstByte) {
-      added.push_back(
-          fmt::format(R"({{"id": {}, "content": "{}", "special": true, "normalized": false, )"
-                      R"("single_word": false, "lstrip": false, "rstrip": false}})",
-                      id, token));
-    }
-    ids.add(token, id++);
-  }
-  std::vector<std::array<std::string_view, 2>> merges;
-  merges.reserve(vocabulary.merges.size());
-  for (const auto& [left, right] : vocabulary.merges) merges.push_back({left, right});
-  JsonObject model;
-  model.add_text("type", "BPE")
-      .add_text("unk_token", "<unk>")
-      .add("byte_fallback", true)
-      .add("vocab", ids.text())
-      .add("merges", merges);
-  return JsonObject()
-      .add("added_tokens", fmt::format("[{}]", fmt::join(added, ", ")))
-      .add("normalizer", R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})")
-      .add(
-          "post_processor",
-          fmt::format(R"({{"type": "BertProcessing", "cls": ["<bos>", {}], "sep": ["<eos>", {}]}})",
-                      Vocabulary::kBos, Vocabulary::kEos))
-      .add("model", model.text());
-}
-
 void add_modules(const Order& order, std::vector<FilePlan>& files) {
   std::vector<std::string> listed;
   const auto add = [&](const char* type, const JsonObject& config) {
@@ -285,8 +223,7 @@ std::vector<FilePlan> plan_sentence_folder(const Order& order) {
     items.push_back(safetensors::floats(name, tensor, safetensors::float_type(order.type)));
   }
   std::vector<FilePlan> files = safetensors::plan_folder(order, transformer_config(model), items);
-  files.push_back(safetensors::plan_text(order.out / "tokenizer.json",
-                                         tokenizer_json(make_vocabulary(model.vocabulary))));
+  add_tokenizer_files(order, files);
   add_modules(order, files);
   return files;
 }

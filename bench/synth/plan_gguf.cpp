@@ -5,6 +5,8 @@
 
 #include "synth/formats.h"
 #include "synth/gguf_file.h"
+#include "synth/towers.h"
+#include "synth/vocabulary.h"
 
 namespace quern::synth {
 namespace {
@@ -41,7 +43,6 @@ Metadata describe(const Architecture& model) {
   const std::string_view name = kNames[static_cast<size_t>(model.family)];
   Metadata metadata;
   metadata.add("general.architecture", name);
-  metadata.add("tokenizer.ggml.model", "none");
   const auto add = [&](std::string_view key, const auto& value) {
     metadata.add(fmt::format("{}.{}", name, key), value);
   };
@@ -58,8 +59,10 @@ Metadata describe(const Architecture& model) {
   }
   if (model.family == Family::gemma4) {
     describe_gemma(model, add);
+    describe_vocabulary(model, metadata);
     return metadata;
   }
+  metadata.add("tokenizer.ggml.model", "none");
   add("attention.head_count_kv", model.kv_heads);
   add("attention.key_length", model.head);
   add("attention.value_length", model.head);
@@ -141,9 +144,7 @@ std::vector<Item> list_items(const Order& order) {
   return items;
 }
 
-}  // namespace
-
-std::vector<FilePlan> plan_gguf(const Order& order) {
+std::vector<FilePlan> plan_parts(const Order& order) {
   const std::vector<Item> items = list_items(order);
   if (order.parts == 1) return {plan_part(order.out, describe(order.model), items)};
   std::filesystem::path stem = order.out;
@@ -158,6 +159,14 @@ std::vector<FilePlan> plan_gguf(const Order& order) {
         fmt::format("{}-{:05}-of-{:05}.gguf", stem.string(), files.size() + 1, order.parts);
     files.push_back(plan_part(path, metadata, run));
   }
+  return files;
+}
+
+}  // namespace
+
+std::vector<FilePlan> plan_gguf(const Order& order) {
+  std::vector<FilePlan> files = plan_parts(order);
+  if (order.model.family == Family::gemma4) files.push_back(plan_mmproj(order));
   return files;
 }
 

@@ -7,6 +7,8 @@
 #include "checkpoint/gpt_oss_layouts.h"
 #include "synth/formats.h"
 #include "synth/safetensors_file.h"
+#include "synth/towers.h"
+#include "synth/vocabulary.h"
 
 namespace quern::synth {
 namespace {
@@ -83,7 +85,9 @@ JsonObject gemma_config(const Architecture& model, JsonObject text) {
   JsonObject ropes;
   ropes.add("sliding_attention", rope("default", model.rope_base, 1))
       .add("full_attention", rope("proportional", kGlobalRopeBase, kGlobalTurningShare));
-  text.add_text("model_type", "gemma4_text")
+  const std::string type = model.encoder_free ? "gemma4_unified" : "gemma4";
+  if (model.per_layer_width == 0) text.add_text("use_bidirectional_attention", "vision");
+  text.add_text("model_type", type + "_text")
       .add("layer_types", types)
       .add("rope_parameters", ropes.text())
       .add("sliding_window", model.window)
@@ -102,10 +106,12 @@ JsonObject gemma_config(const Architecture& model, JsonObject text) {
         .add("moe_intermediate_size", model.expert_width);
   }
   // mlx-lm reads the vocabulary's size from the top level.
-  return JsonObject()
-      .add_text("model_type", "gemma4")
+  JsonObject config;
+  config.add_text("model_type", type)
       .add("vocab_size", model.vocabulary)
       .add("text_config", text.text());
+  describe_towers(model, config);
+  return config;
 }
 
 JsonObject hugging_face_config(const Architecture& model) {
@@ -144,19 +150,26 @@ std::string module_of(const Tensor& tensor) {
   return tensor.name.substr(0, tensor.name.rfind('.'));
 }
 
-// Gemma 4's formats differ in what they call the decoder and its experts.
-std::vector<Tensor> list_stored(const Architecture& model, const Fusing& fusing,
-                                std::string_view root, std::string_view experts) {
-  std::vector<Tensor> tensors = list_tensors(model, fusing);
+// Gemma 4's formats differ in what they call the decoder, its experts and its towers.
+std::vector<Tensor> list_stored(const Architecture& model, bool mlx) {
+  std::vector<Tensor> tensors = list_tensors(model, {.gate_up = !mlx});
   if (model.family != Family::gemma4) return tensors;
   for (Tensor& tensor : tensors) {
     const auto rename = [&](std::string_view from, std::string_view to) {
       if (tensor.mentions(from)) tensor.name.replace(tensor.name.find(from), from.size(), to);
     };
-    rename("model.", root);
-    rename(".experts.", experts);
+    rename("model.", mlx ? "language_model.model." : "model.language_model.");
+    if (mlx) rename(".experts.", ".experts.switch_glu.");
   }
+  for (Tensor& tensor : list_stored_towers(model, mlx)) tensors.push_back(std::move(tensor));
   return tensors;
+}
+
+std::vector<FilePlan> plan_model_folder(const Order& order, const JsonObject& config,
+                                        const std::vector<Item>& items) {
+  std::vector<FilePlan> files = plan_folder(order, config, items);
+  if (order.model.family == Family::gemma4) add_tokenizer_files(order, files);
+  return files;
 }
 
 std::string mlx_settings(int bits, int group, std::string_view mode, JsonObject more = {}) {
@@ -177,8 +190,7 @@ int mlx_bits(const std::string& type) {
 std::vector<FilePlan> plan_safetensors(const Order& order) {
   const Type type = float_type(order.type);
   std::vector<Item> items;
-  for (const Tensor& tensor :
-       list_stored(order.model, {.gate_up = true}, "model.language_model.", ".experts.")) {
+  for (const Tensor& tensor : list_stored(order.model, /*mlx=*/false)) {
     if (tensor.role == Role::experts) {
       add_blocks(items, module_of(tensor) + "_", tensor);
     } else if (tensor.mentions(".experts.")) {
@@ -192,7 +204,7 @@ std::vector<FilePlan> plan_safetensors(const Order& order) {
   if (order.model.family == Family::gpt_oss) {
     config.add("quantization_config", JsonObject().add_text("quant_method", "mxfp4").text());
   }
-  return plan_folder(order, config, items);
+  return plan_model_folder(order, config, items);
 }
 
 std::vector<FilePlan> plan_original(const Order& order) {
@@ -215,7 +227,7 @@ std::vector<FilePlan> plan_original(const Order& order) {
       .add("rope_scaling_factor", kYarnFactor)
       .add("rope_ntk_beta", kYarnBetaFast)
       .add("rope_ntk_alpha", kYarnBetaSlow);
-  return plan_folder(order, config, items);
+  return plan_model_folder(order, config, items);
 }
 
 std::vector<FilePlan> plan_mlx(const Order& order) {
@@ -223,8 +235,7 @@ std::vector<FilePlan> plan_mlx(const Order& order) {
   const bool mxfp4 = order.model.family == Family::gpt_oss;
   std::vector<Item> items;
   JsonObject overrides;
-  for (const Tensor& tensor :
-       list_stored(order.model, {}, "language_model.model.", ".experts.switch_glu.")) {
+  for (const Tensor& tensor : list_stored(order.model, /*mlx=*/true)) {
     const std::string module = module_of(tensor);
     if (tensor.role == Role::experts) {
       items.insert(items.end(),
@@ -244,7 +255,7 @@ std::vector<FilePlan> plan_mlx(const Order& order) {
     config.add("quantization", mxfp4 ? mlx_settings(4, kRun, "mxfp4", overrides)
                                      : mlx_settings(bits, kAffineGroup, "affine", overrides));
   }
-  return plan_folder(order, config, items);
+  return plan_model_folder(order, config, items);
 }
 
 }  // namespace quern::synth

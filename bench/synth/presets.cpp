@@ -57,22 +57,25 @@ constexpr Architecture kQwen4b{.family = Family::qwen3,
                                .epsilon = 1e-6F,
                                .rope_base = 1000000};
 
-constexpr Architecture kGemmaE4b{.family = Family::gemma4,
-                                 .layers = 42,
-                                 .hidden = 2560,
-                                 .intermediate = 10240,
-                                 .heads = 8,
-                                 .kv_heads = 2,
-                                 .head = 256,
-                                 .vocabulary = 262144,
-                                 .context = 131072,
-                                 .tied = true,
-                                 .epsilon = 1e-6F,
-                                 .rope_base = 10000,
-                                 .window = 512,
-                                 .global_kv_heads = 2,
-                                 .layers_with_cache = 24,
-                                 .per_layer_width = 256};
+constexpr Architecture kGemmaE4b{
+    .family = Family::gemma4,
+    .layers = 42,
+    .hidden = 2560,
+    .intermediate = 10240,
+    .heads = 8,
+    .kv_heads = 2,
+    .head = 256,
+    .vocabulary = 262144,
+    .context = 131072,
+    .tied = true,
+    .epsilon = 1e-6F,
+    .rope_base = 10000,
+    .window = 512,
+    .global_kv_heads = 2,
+    .layers_with_cache = 24,
+    .per_layer_width = 256,
+    .vision = {.layers = 16, .width = 768, .heads = 12, .intermediate = 3072, .clipped = true},
+    .audio = {.layers = 12, .width = 1024, .heads = 8, .intermediate = 4096, .clipped = true}};
 
 constexpr Architecture gemma_26b() {
   Architecture model = kGemmaE4b;
@@ -88,6 +91,22 @@ constexpr Architecture gemma_26b() {
   model.layers_with_cache = kLargestDimension;
   model.per_layer_width = 0;
   model.expert_width = 704;
+  model.vision = {
+      .layers = 27, .width = 1152, .heads = 16, .intermediate = 4304, .standardized = true};
+  model.audio = {};
+  return model;
+}
+
+constexpr Architecture gemma_12b() {
+  Architecture model = gemma_26b();
+  model.layers = 48;
+  model.hidden = 3840;
+  model.intermediate = 15360;
+  model.global_kv_heads = 1;
+  model.experts = 0;
+  model.expert_width = 0;
+  model.vision = {};
+  model.encoder_free = true;
   return model;
 }
 
@@ -243,6 +262,7 @@ const std::map<std::string, Preset>& presets() {
       {"embeddinggemma-2", {embedding_gemma2(), "Q8_0"}},
       {"embeddinggemma-300m", {kEmbeddingGemma, "F32", "", "F32"}},
       {"embeddinggemma-q8", {kEmbeddingGemma, "Q8_0"}},
+      {"gemma-4-12b", {gemma_12b(), "Q4_0", "4bit"}},
       {"gemma-4-26b-a4b", {gemma_26b(), "Q4_0", "4bit"}},
       {"gemma-4-e4b-q4", {kGemmaE4b, "Q4_0", "4bit"}},
       {"gpt-oss-20b", {gpt_oss(24, 32), "Q8_0", "8bit"}},
@@ -270,7 +290,7 @@ std::string stored_name(const Renaming& renaming, const Tensor& tensor) {
   const std::string prefix =
       in_layer ? fmt::format("{}{}.", renaming.layer_prefix, tensor.layer) : "";
   std::string_view name = tensor.name;
-  if (in_layer) name.remove_prefix(fmt::formatted_size("model.layers.{}.", tensor.layer));
+  if (in_layer) name.remove_prefix(fmt::formatted_size("{}{}.", renaming.layers, tensor.layer));
   for (const auto& [stored, ours] : in_layer ? renaming.layer : renaming.model) {
     if (name.starts_with(ours))
       return fmt::format("{}{}{}", prefix, stored, name.substr(ours.size()));

@@ -13,6 +13,18 @@ namespace quern::synth {
 
 enum class Family : uint8_t { gpt_oss, llama, qwen3, gemma4, embedding_gemma, embedding_gemma2 };
 
+/// One of Gemma 4's encoders; absent when it has no layers.
+struct Tower {
+  int layers = 0;
+  int width = 0;
+  int heads = 0;
+  int intermediate = 0;
+  bool clipped = false;
+  bool standardized = false;
+
+  int head() const { return width / heads; }
+};
+
 struct Architecture {
   Family family = Family::llama;
   int layers = 0;
@@ -35,6 +47,9 @@ struct Architecture {
   int layers_with_cache = 0;     // any later ones share theirs
   int per_layer_width = 0;
   int expert_width = 0;
+  Tower vision;
+  Tower audio;
+  bool encoder_free = false;  // pictures and sound go through a layer or two instead
 
   bool is_global(int layer) const { return layer % 6 == 5 || layer == layers - 1; }
   int shared_layers() const { return std::max(layers - layers_with_cache, 0); }
@@ -74,6 +89,7 @@ const std::map<std::string, Preset>& presets();
 enum class Role : uint8_t {
   small,    // gains, biases, sinks and routers, which stay in floats
   matrix,   // of the chosen type
+  tower,    // an encoder's matrices, which converters leave in BF16
   experts,  // gpt-oss's, in MXFP4
 };
 

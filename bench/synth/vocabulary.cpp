@@ -1,20 +1,52 @@
 #include "synth/vocabulary.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>
 #include <functional>
 #include <string_view>
 #include <unordered_set>
+#include <utility>
+
+#include "synth/safetensors_file.h"
 
 namespace quern::synth {
 namespace {
 
+using safetensors::JsonObject;
+
 constexpr std::string_view kSpace = "▁";
 constexpr std::string_view kLettersByFrequency = "etaoinshrdlcumwfgypbvkjxqz";
 
-struct Piece {
+constexpr std::string_view kChatTemplate = R"({{- bos_token -}}
+{%- for message in messages -%}
+  {{- '<|turn>' + message.role | replace('assistant', 'model') + '\n' -}}
+  {%- for part in [{'type': 'text', 'text': message.content}] if message.content is string
+                  else message.content -%}
+    {{- part.text | trim if part.type == 'text' else '<|' + part.type + '|>' -}}
+  {%- endfor -%}
+  {{- '<turn|>\n' -}}
+{%- endfor -%}
+{{- '<|turn>model\n' if add_generation_prompt -}}
+)";
+
+struct Vocabulary {
+  // The special tokens come first, and then one for each byte. Gemma 4's controls come last.
+  static constexpr int kEos = 1;
+  static constexpr int kBos = 2;
+  static constexpr int kUnknown = 3;
+  static constexpr int kFirstByte = 4;
+  static constexpr int kFirstText = kFirstByte + 256;
+
+  std::vector<std::string> tokens;  // the likeliest text first; none needs escaping in JSON
+  std::vector<std::pair<std::string, std::string>> merges;
+  int first_control = 0;
+
+  bool is_special(int id) const { return id < kFirstByte || id >= first_control; }
+};
+
+struct Fragment {
   std::string text;
   double share = 0;
 };
@@ -25,49 +57,50 @@ bool is_vowel(char letter) {
 
 // Each letter is an eighth rarer than the one before it, and vowels and consonants tend to
 // alternate.
-void add_extensions(const Piece& stem, double least_share, std::vector<Piece>& pieces) {
+void add_extensions(const Fragment& stem, double least_share, std::vector<Fragment>& fragments) {
   double frequency = 0.125;
   for (const char letter : kLettersByFrequency) {
     const bool alternates = is_vowel(letter) != is_vowel(stem.text.back());
-    const Piece piece{stem.text + letter, stem.share * frequency * (alternates ? 1.4 : 0.6)};
+    const Fragment fragment{stem.text + letter, stem.share * frequency * (alternates ? 1.4 : 0.6)};
     frequency *= 0.875;
-    if (piece.share < least_share) continue;
-    pieces.push_back(piece);
-    add_extensions(piece, least_share, pieces);
+    if (fragment.share < least_share) continue;
+    fragments.push_back(fragment);
+    add_extensions(fragment, least_share, fragments);
   }
 }
 
-// A piece is less likely than its stem, so every token can be reached by merging.
-std::vector<Piece> likeliest_pieces(size_t count) {
-  std::vector<Piece> pieces;
-  for (double least_share = 1e-3; pieces.size() < count; least_share /= 2) {
-    pieces.clear();
-    add_extensions({std::string(kSpace), 1}, least_share, pieces);
+// A fragment is less likely than its stem, so every token can be reached by merging.
+std::vector<Fragment> likeliest_fragments(size_t count) {
+  std::vector<Fragment> fragments;
+  for (double least_share = 1e-3; fragments.size() < count; least_share /= 2) {
+    fragments.clear();
+    add_extensions({std::string(kSpace), 1}, least_share, fragments);
     for (double share = 0.03; const char letter : kLettersByFrequency) {
-      add_extensions({{letter}, share}, least_share, pieces);
-      const Piece capital{std::string(kSpace) + static_cast<char>(std::toupper(letter)), share / 4};
-      pieces.push_back(capital);
-      add_extensions(capital, least_share, pieces);
+      add_extensions({{letter}, share}, least_share, fragments);
+      const Fragment capital{std::string(kSpace) + static_cast<char>(std::toupper(letter)),
+                             share / 4};
+      fragments.push_back(capital);
+      add_extensions(capital, least_share, fragments);
       share *= 0.875;
     }
   }
-  std::ranges::stable_sort(pieces, std::greater(), &Piece::share);
-  pieces.resize(count);
-  return pieces;
+  std::ranges::stable_sort(fragments, std::greater(), &Fragment::share);
+  fragments.resize(count);
+  return fragments;
 }
 
-}  // namespace
-
-Vocabulary make_vocabulary(int size) {
-  Vocabulary vocabulary{.tokens = {"<pad>", "<eos>", "<bos>", "<unk>"}};
+Vocabulary make_vocabulary(const Architecture& model) {
+  const int size =
+      model.vocabulary - (model.embeds() ? 0 : static_cast<int>(kGemma4Controls.size()));
+  Vocabulary vocabulary{.tokens = {"<pad>", "<eos>", "<bos>", "<unk>"}, .first_control = size};
   std::vector<std::string>& tokens = vocabulary.tokens;
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(fmt::format("<0x{:02X}>", byte));
   tokens.emplace_back(kSpace);
   for (char symbol = '!'; symbol <= '~'; ++symbol) {
     if (symbol != '"' && symbol != '\\') tokens.push_back({symbol});
   }
-  for (Piece& piece : likeliest_pieces(size - tokens.size())) {
-    tokens.push_back(std::move(piece.text));
+  for (Fragment& fragment : likeliest_fragments(size - tokens.size())) {
+    tokens.push_back(std::move(fragment.text));
   }
   const std::unordered_set<std::string> known(tokens.begin(), tokens.end());
   for (int id = Vocabulary::kFirstText; id < size; ++id) {
@@ -78,7 +111,91 @@ Vocabulary make_vocabulary(int size) {
       }
     }
   }
+  for (int id = size; id < model.vocabulary; ++id) {
+    tokens.emplace_back(kGemma4Controls[id - size].spelling);
+  }
   return vocabulary;
+}
+
+JsonObject tokenizer_json(const Vocabulary& vocabulary) {
+  std::vector<std::string> added;
+  JsonObject ids;
+  for (int id = 0; const std::string& token : vocabulary.tokens) {
+    if (vocabulary.is_special(id)) {
+      added.push_back(
+          fmt::format(R"({{"id": {}, "content": "{}", "special": true, "normalized": false, )"
+                      R"("single_word": false, "lstrip": false, "rstrip": false}})",
+                      id, token));
+    }
+    ids.add(token, id++);
+  }
+  std::vector<std::array<std::string_view, 2>> merges;
+  merges.reserve(vocabulary.merges.size());
+  for (const auto& [left, right] : vocabulary.merges) merges.push_back({left, right});
+  JsonObject model;
+  model.add_text("type", "BPE")
+      .add_text("unk_token", "<unk>")
+      .add("byte_fallback", true)
+      .add("vocab", ids.text())
+      .add("merges", merges);
+  return JsonObject()
+      .add("added_tokens", fmt::format("[{}]", fmt::join(added, ", ")))
+      .add("normalizer", R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})")
+      .add("model", model.text());
+}
+
+}  // namespace
+
+void describe_vocabulary(const Architecture& model, gguf::Metadata& metadata) {
+  constexpr int kNormal = 1;
+  constexpr int kControl = 3;
+  constexpr int kByte = 6;
+  const Vocabulary vocabulary = make_vocabulary(model);
+  const bool ranked = model.family != Family::embedding_gemma;
+  std::vector<int> types(model.vocabulary, kNormal);
+  for (int id = 0; id < model.vocabulary; ++id) {
+    if (id < Vocabulary::kFirstText) types[id] = kByte;
+    if (vocabulary.is_special(id)) types[id] = kControl;
+  }
+  metadata.add("tokenizer.ggml.model", ranked ? "gemma4" : "llama");
+  metadata.add("tokenizer.ggml.tokens", vocabulary.tokens);
+  metadata.add("tokenizer.ggml.token_type", types);
+  if (ranked) {
+    std::vector<std::string> merges;
+    merges.reserve(vocabulary.merges.size());
+    for (const auto& [left, right] : vocabulary.merges) {
+      merges.push_back(fmt::format("{} {}", left, right));
+    }
+    metadata.add("tokenizer.ggml.merges", merges);
+  } else {
+    std::vector<float> scores(model.vocabulary);
+    for (int id = 0; id < model.vocabulary; ++id) scores[id] = static_cast<float>(-id);
+    metadata.add("tokenizer.ggml.scores", scores);
+  }
+  metadata.add("tokenizer.ggml.bos_token_id", Vocabulary::kBos);
+  metadata.add("tokenizer.ggml.eos_token_id", Vocabulary::kEos);
+  metadata.add("tokenizer.ggml.unknown_token_id", Vocabulary::kUnknown);
+  metadata.add_flag("tokenizer.ggml.add_bos_token", true);
+  metadata.add_flag("tokenizer.ggml.add_eos_token", model.embeds());
+  metadata.add_flag("tokenizer.ggml.add_space_prefix", false);
+  if (!model.embeds()) metadata.add("tokenizer.chat_template", kChatTemplate);
+}
+
+void add_tokenizer_files(const Order& order, std::vector<FilePlan>& files) {
+  JsonObject tokenizer = tokenizer_json(make_vocabulary(order.model));
+  if (order.model.embeds()) {
+    tokenizer.add(
+        "post_processor",
+        fmt::format(R"({{"type": "BertProcessing", "cls": ["<bos>", {}], "sep": ["<eos>", {}]}})",
+                    Vocabulary::kBos, Vocabulary::kEos));
+  } else {
+    tokenizer.add("decoder", R"({"type": "Sequence", "decoders": [{"type": "Replace", "pattern": )"
+                             R"({"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, )"
+                             R"({"type": "Fuse"}]})");
+    files.push_back({order.out / "chat_template.jinja"});
+    files.back().append(std::string(kChatTemplate));
+  }
+  files.push_back(safetensors::plan_text(order.out / "tokenizer.json", tokenizer));
 }
 
 }  // namespace quern::synth

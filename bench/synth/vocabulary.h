@@ -2,24 +2,33 @@
 // with it takes about the work that the real one does.
 #pragma once
 
-#include <string>
-#include <utility>
+#include <array>
+#include <string_view>
 #include <vector>
+
+#include "synth/formats.h"
+#include "synth/gguf_file.h"
 
 namespace quern::synth {
 
-struct Vocabulary {
-  // The special tokens come first, and then one for each byte.
-  static constexpr int kEos = 1;
-  static constexpr int kBos = 2;
-  static constexpr int kUnknown = 3;
-  static constexpr int kFirstByte = 4;
-  static constexpr int kFirstText = kFirstByte + 256;
-
-  std::vector<std::string> tokens;  // the likeliest text first; none needs escaping in JSON
-  std::vector<std::pair<std::string, std::string>> merges;
+struct Control {
+  std::string_view spelling;
+  std::string_view setting;  // the key of its id in a config.json, if there is one
 };
 
-Vocabulary make_vocabulary(int size);
+/// The last tokens of Gemma 4's vocabulary.
+constexpr std::array<Control, 9> kGemma4Controls{{{"<|turn>", ""},
+                                                  {"<turn|>", "eos_token_id"},
+                                                  {"<|image>", "boi_token_id"},
+                                                  {"<|image|>", "image_token_id"},
+                                                  {"<image|>", "eoi_token_id"},
+                                                  {"<|audio>", "boa_token_id"},
+                                                  {"<|audio|>", "audio_token_id"},
+                                                  {"<audio|>", "eoa_token_index"},
+                                                  {"<|video|>", "video_token_id"}}};
+
+// Both also give Gemma 4 a chat template.
+void describe_vocabulary(const Architecture& model, gguf::Metadata& metadata);
+void add_tokenizer_files(const Order& order, std::vector<FilePlan>& files);
 
 }  // namespace quern::synth

@@ -3,12 +3,14 @@
 
 #include <cmath>
 #include <fstream>
+#include <numeric>
 
 #include "checkpoint/checkpoint.h"
 #include "models/registry.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "synth/formats.h"
+#include "synth/towers.h"
 
 namespace quern::synth {
 namespace {
@@ -25,7 +27,15 @@ Architecture shrunk(const std::string& preset) {
   model.intermediate = 192;  // not whole superblocks
   model.heads = 4;
   model.kv_heads = 2;
-  model.vocabulary = 301;
+  model.vocabulary = 521;
+  for (Tower* tower : {&model.vision, &model.audio}) {
+    if (tower->layers == 0) continue;
+    tower->layers = 2;
+    const int head = tower->head();
+    tower->width = std::lcm(head, 64);  // in whole groups
+    tower->heads = tower->width / head;
+    tower->intermediate = 4 * tower->width;
+  }
   model.experts = std::min(model.experts, 5);
   return model;
 }
@@ -51,8 +61,14 @@ Checkpoint generate_and_check(Planner plan, const std::string& preset, const std
   write_files(files, 0, 2);
   Checkpoint checkpoint = open_checkpoint(files.front().path);
   EXPECT_EQ(trace_network(checkpoint).vocabulary(), order.model.vocabulary);
-  for (const Tensor& tensor : list_tensors(order.model, {})) {
-    expect_statistics(checkpoint.tensor(tensor.name, tensor.shape), tensor);
+  for (const auto& tensors : {list_tensors(order.model, {}), list_towers(order.model)}) {
+    for (const Tensor& tensor : tensors) {
+      expect_statistics(checkpoint.tensor(tensor.name, tensor.shape), tensor);
+    }
+  }
+  if (order.model.family == Family::gemma4) {
+    EXPECT_EQ(checkpoint.config.index("video_token_id"), order.model.vocabulary - 1);
+    EXPECT_THAT(open_text_assets(files.front().path).chat_template, HasSubstr("<|turn>"));
   }
   return checkpoint;
 }
@@ -70,7 +86,7 @@ TEST(Synth, WritesGptOssInEveryContainer) {
 }
 
 TEST(Synth, WritesGemma4InEveryContainer) {
-  for (const char* preset : {"gemma-4-e4b-q4", "gemma-4-26b-a4b"}) {
+  for (const char* preset : {"gemma-4-e4b-q4", "gemma-4-12b", "gemma-4-26b-a4b"}) {
     EXPECT_EQ(generate_and_check(plan_gguf, preset, "Q4_0").format, "GGUF");
     EXPECT_EQ(generate_and_check(plan_safetensors, preset, "BF16").format, "safetensors");
     EXPECT_EQ(generate_and_check(plan_mlx, preset, "4bit").format, "MLX");
