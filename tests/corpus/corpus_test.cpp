@@ -81,7 +81,7 @@ TEST(Corpus, OrdinaryFilesGiveTheSameRows) {
       {"one column.csv", "text\ncafé\na, b; c 😀\n"},
       {"title.csv", "sep=,\nTexts of 2024,,\n\nid,text,\n1,café,\n2, \"a, b; c 😀\" ,,\n"},
       {"wrapped.csv", "text,\"serial\nnumber\"\ncafé,\"1\n\n\"\n\"a, b; c 😀\",2"},
-      {"piped", "id|body\n1|café\n2|a, b; c 😀\n", {.column = "Body"}},
+      {"piped", "id| body\n1| café\n2| a, b; c 😀\n", {.column = "Body"}},
   };
   for (const Sample& sample : samples) {
     EXPECT_THAT(read(sample).texts, ElementsAre("café", "a, b; c 😀")) << sample.content;

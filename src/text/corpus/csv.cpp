@@ -39,17 +39,23 @@ size_t filled(const Cells& cells) {
   return std::ranges::count_if(cells, [](const auto& cell) { return !trimmed(cell).empty(); });
 }
 
+struct Dialect {
+  char delimiter = kNoDelimiter;
+  bool spaced = false;  // spaces after a delimiter belong to no cell
+};
+
 /// Splits the row that begins with `line`, and takes further lines while a quote is open.
 class Splitter {
  public:
-  Splitter(LineReader& lines, std::string_view line, char delimiter)
-      : lines_(lines), first_line_(lines.number()), rest_(line), delimiter_(delimiter) {}
+  Splitter(LineReader& lines, std::string_view line, Dialect dialect)
+      : lines_(lines), first_line_(lines.number()), rest_(line), dialect_(dialect) {}
 
   Cells split() {
     Cells cells{take_cell()};
     while (!rest_.empty()) {
       if (cells.size() == kMostCells) refuse(fmt::format("has more than {} cells", kMostCells));
       rest_.remove_prefix(1);
+      if (dialect_.spaced) skip_spaces();
       cells.push_back(take_cell());
     }
     return cells;
@@ -61,7 +67,7 @@ class Splitter {
     const int64_t line = lines_.number();
     if (skip_spaces(); rest_.starts_with('"')) {
       std::string cell = take_quoted();
-      if (skip_spaces(); rest_.empty() || rest_.front() == delimiter_) return cell;
+      if (skip_spaces(); rest_.empty() || rest_.front() == dialect_.delimiter) return cell;
       if (lines_.number() != line) {
         refuse(
             fmt::format("opens a quote that ends inside a cell on line {}; write a quote in a "
@@ -70,7 +76,7 @@ class Splitter {
       }
     }
     // Also a cell that only begins with a quotation.
-    const std::string_view cell = start.substr(0, start.find(delimiter_));
+    const std::string_view cell = start.substr(0, start.find(dialect_.delimiter));
     rest_ = start.substr(cell.size());
     return std::string(cell);
   }
@@ -111,12 +117,12 @@ class Splitter {
   LineReader& lines_;
   int64_t first_line_;
   std::string_view rest_;  // of the latest line
-  char delimiter_;
+  Dialect dialect_;
   size_t further_bytes_ = 0;
 };
 
 struct Header {
-  char delimiter = kNoDelimiter;
+  Dialect dialect;
   size_t columns = 0;
   size_t wanted = 0;
 };
@@ -131,10 +137,10 @@ Header find_header(LineReader& lines, const std::string& column, Tally& skipped)
     const int64_t number = lines.number();
     if (!is_blank(*line)) {
       const char delimiter = delimiter_of(*line);
-      Cells cells = Splitter(lines, *line, delimiter).split();
+      Cells cells = Splitter(lines, *line, {delimiter}).split();
       if (filled(cells) > filled(widest)) {
         if (const auto wanted = find_column(cells, column, lines)) {
-          return {delimiter, cells.size(), *wanted};
+          return {{delimiter, cells[*wanted].starts_with(' ')}, cells.size(), *wanted};
         }
         widest = std::move(cells);
       }
@@ -156,7 +162,7 @@ class Csv final : public RowParser {
   std::optional<std::string> parse(std::string_view line) override {
     if (is_blank(line)) return std::nullopt;
     const int64_t number = lines_.number();
-    Cells cells = Splitter(lines_, line, header_.delimiter).split();
+    Cells cells = Splitter(lines_, line, header_.dialect).split();
     while (cells.size() > header_.columns && cells.back().empty()) cells.pop_back();
     // Spreadsheets may leave out the last cells, but a lone one is part of a broken row.
     const size_t fewest = std::max(header_.wanted + 1, std::min<size_t>(header_.columns, 2));
@@ -164,7 +170,7 @@ class Csv final : public RowParser {
       lines_.refuse(number, fmt::format("has {} cell{}, but the header has {}; put quotes around "
                                         "a cell that holds {:?} or a line break",
                                         cells.size(), cells.size() == 1 ? "" : "s", header_.columns,
-                                        header_.delimiter));
+                                        header_.dialect.delimiter));
     }
     return std::move(cells[header_.wanted]);
   }
