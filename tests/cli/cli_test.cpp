@@ -7,8 +7,8 @@
 #include <cstring>
 #include <filesystem>
 #include <nlohmann/json.hpp>
-#include <sstream>
 
+#include "cli/checks.h"
 #include "cli/process.h"
 #include "support/files.h"
 
@@ -29,33 +29,6 @@ constexpr const char* kSmolLm = "HuggingFaceTB/SmolLM2-135M-Instruct";
 constexpr int kVocabulary = 83;
 constexpr const char* kTemplate =
     "{% for message in messages %}{{ message.role }}:{{ message.content }};{% endfor %}";
-
-Words operator+(Words left, const Words& right) {
-  left.insert(left.end(), right.begin(), right.end());
-  return left;
-}
-
-std::vector<json> json_lines(const Words& arguments, const Launch& launch = {}) {
-  const Result result = run_quern(arguments + Words{"--json"}, launch);
-  EXPECT_EQ(result.code, 0) << result.err;
-  std::vector<json> lines;
-  std::istringstream text(result.out);
-  for (std::string line; std::getline(text, line);) lines.push_back(json::parse(line));
-  return lines;
-}
-
-json json_of(const Words& arguments, const Launch& launch = {}) {
-  return json_lines(arguments, launch).at(0);
-}
-
-void expect_refusal(const Words& arguments, int code, const std::string& reason) {
-  const Result result = run_quern(arguments, {.environment = {"HF_HUB_OFFLINE=1"}});
-  SCOPED_TRACE(::testing::PrintToString(arguments));
-  EXPECT_EQ(result.code, code);
-  EXPECT_EQ(result.out, "");
-  EXPECT_THAT(result.err, AllOf(StartsWith("quern: "), HasSubstr(reason)));
-  EXPECT_EQ(std::ranges::count(result.err, '\n'), 1) << result.err;
-}
 
 /// The tiny Llama with a token for each of these characters, and <s> at the start of a text.
 class Cli : public ::testing::Test {

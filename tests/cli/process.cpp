@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -32,9 +33,9 @@ constexpr int kPatienceMs = 120'000;
   ::_exit(127);
 }
 
-int wait_for(pid_t child) {
+int wait_for(pid_t child, rusage* usage = nullptr) {
   int status = 0;
-  ::waitpid(child, &status, 0);
+  ::wait4(child, &status, 0, usage);
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
@@ -56,7 +57,9 @@ Result run_quern(const Words& arguments, const Launch& launch) {
     }
     become_quern(arguments, launch.environment);
   }
-  return {wait_for(child), read_file(out), read_file(err)};
+  rusage usage{};
+  const int code = wait_for(child, &usage);
+  return {code, read_file(out), read_file(err), usage.ru_maxrss * 1024};
 }
 
 Terminal::Terminal(const Words& arguments) : master_(::posix_openpt(O_RDWR | O_NOCTTY)) {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,7 @@ struct Result {
   int code = 0;  // 128 + the signal, if one ended the program
   std::string out;
   std::string err;
+  int64_t peak_bytes = 0;
 };
 
 struct Launch {
