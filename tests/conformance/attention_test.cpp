@@ -232,8 +232,8 @@ TEST_P(Conformance, AttentionOfManyPackedSequences) {
   scenario.graph.whole_sequences = true;
   trace(scenario, {32, 3, 1, {kUnbounded, kUnbounded}});
   trace(scenario, {64, 1, 3, {8, 8}});
-  std::vector<int> lengths;
-  for (int text = 0; text < 130; ++text) lengths.push_back(1 + text * text % 23);
+  std::vector<int> lengths(130);
+  for (int text = 0; text < std::ssize(lengths); ++text) lengths[text] = 1 + text * text % 23;
   scenario.add_packed(lengths);
   expect_conforms(scenario);
 }

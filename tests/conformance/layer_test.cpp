@@ -56,9 +56,9 @@ const std::vector<Junction> kJunctionsOfALayer = {{Reader::gated, false, true, t
 TEST_P(Conformance, NormedSumsInEveryForm) {
   for (const auto& [encoding, width] : {std::pair{kBf16, 200}, {{Type::q4_0}, 288}}) {
     for (const Reader reader : {Reader::plain, Reader::joined, Reader::gated, Reader::gating}) {
-      std::vector<Junction> junctions;
+      std::vector<Junction> junctions(8);
       for (int form = 0; form < 8; ++form) {
-        junctions.push_back({reader, (form & 1) != 0, (form & 2) != 0, (form & 4) != 0});
+        junctions[form] = {reader, (form & 1) != 0, (form & 2) != 0, (form & 4) != 0};
       }
       Scenario scenario(67);
       trace(scenario, encoding, width, junctions);

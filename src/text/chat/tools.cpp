@@ -37,7 +37,7 @@ Json parse(std::string_view text, std::string_view source) {
 
 void check_function(const Json& function, std::string_view source) {
   const auto name = function.find("name");
-  if (name == function.end() || !name->is_string() || *name == "") {
+  if (name == function.end() || !name->is_string() || name->get_ref<const std::string&>().empty()) {
     fail(Fault::bad_input, "{}: expected a function with a \"name\"", source);
   }
   const auto parameters = function.find("parameters");
