@@ -177,11 +177,7 @@ class GgufTranslator {
     return metadata_.number(prefix_ + key, otherwise);
   }
 
-  const Weight& tensor(const std::string& name) const {
-    const auto found = checkpoint_.tensors.find(name);
-    // With no such tensor, this fails in the usual words.
-    return found != checkpoint_.tensors.end() ? found->second : checkpoint_.tensor(name, {});
-  }
+  const Weight& tensor(const std::string& name) const { return stored_tensor(checkpoint_, name); }
 
   std::string pooling_mode() const {
     constexpr std::array kModes{"mean", "mean", "cls", "lasttoken"};  // the first is for "none"

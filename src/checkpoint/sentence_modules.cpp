@@ -7,6 +7,7 @@
 #include "checkpoint/container.h"
 #include "checkpoint/file_checks.h"
 #include "checkpoint/packed_tensors.h"
+#include "checkpoint/views.h"
 
 namespace quern {
 namespace {
@@ -156,10 +157,9 @@ void read_settings(const fs::path& root, const Config& model, SentenceModules& m
 SentenceModules gguf_modules(const Checkpoint& checkpoint) {
   SentenceModules modules{
       .stated = true, .poolings = pooling_modes(checkpoint.config), .normalize = true};
+  if (!checkpoint.has("dense_2.weight") && !checkpoint.has("dense_3.weight")) return modules;
   for (const std::string name : {"dense_2", "dense_3"}) {
-    const auto found = checkpoint.tensors.find(name + ".weight");
-    if (found == checkpoint.tensors.end()) continue;
-    const Weight& weight = found->second;
+    const Weight& weight = stored_tensor(checkpoint, name + ".weight");
     modules.dense.push_back({checkpoint.tensor(weight.name, {weight.rows, weight.columns})});
     if (checkpoint.has(name + ".bias")) {
       modules.dense.back().bias = checkpoint.tensor(name + ".bias", {weight.rows});

@@ -70,6 +70,14 @@ Weight interleaved(const Weight& weight, int64_t planes) {
   return converted(weight, weight.encoding.type, planes);
 }
 
+const Weight& stored_tensor(const Checkpoint& checkpoint, std::string_view name) {
+  const auto found = checkpoint.tensors.find(name);
+  if (found == checkpoint.tensors.end()) {
+    fail(Fault::bad_input, "{} lacks tensor {}", checkpoint.path.string(), printable(name));
+  }
+  return found->second;
+}
+
 void add_tensor(Checkpoint& checkpoint, const std::string& name, Weight weight) {
   weight.name = name;
   if (!checkpoint.tensors.try_emplace(name, std::move(weight)).second) {

@@ -32,6 +32,9 @@ Weight flattened(const Weight& weight);
 /// value from each run in turn.
 Weight interleaved(const Weight& weight, int64_t planes);
 
+/// A tensor of any shape, for a format whose settings are partly implied by its shapes.
+const Weight& stored_tensor(const Checkpoint& checkpoint, std::string_view name);
+
 /// Lists a weight under a new name.
 void add_tensor(Checkpoint& checkpoint, const std::string& name, Weight weight);
 

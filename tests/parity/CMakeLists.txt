@@ -1,6 +1,9 @@
 quern_test(parity
   broken_features_test.cpp
+  encoder_oracle.cpp
   oracle.cpp
+  tiny_encoders_test.cpp
   tiny_models_test.cpp
+  trained_encoders_test.cpp
   trained_model_test.cpp
   USES quern_engine quern_hub)
