@@ -12,6 +12,7 @@ quern_library(checkpoint
   mmproj.cpp
   mmproj_names.cpp
   packed_tensors.cpp
+  processor.cpp
   quantize.cpp
   renaming.cpp
   safetensors.cpp

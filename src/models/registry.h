@@ -4,6 +4,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "graph/graph.h"
+#include "models/towers.h"
 
 namespace quern {
 
@@ -13,6 +14,7 @@ struct Network {
   Graph graph;
   int layers = 0;
   int context = 0;  // the longest sequence that it was trained for
+  Towers towers;    // none, unless the caller adds what `trace_towers` gives
 
   int vocabulary() const { return graph.values[graph.output].width; }
 };
