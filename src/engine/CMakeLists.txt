@@ -6,16 +6,21 @@ quern_library(engine
   embedder.cpp
   embedder_benchmark.cpp
   encoder.cpp
+  excerpt.cpp
   generator.cpp
   measurement.cpp
+  media_encoder.cpp
   memory_plan.cpp
   model.cpp
   paged_cache.cpp
+  placement.cpp
   prompter.cpp
   reply.cpp
   request.cpp
   sampling.cpp
   scheduler.cpp
   score.cpp
+  transcribe.cpp
   verify.cpp
-  USES quern_chat quern_corpus quern_devices quern_models quern_tokenizer)
+  vision_benchmark.cpp
+  USES quern_chat quern_corpus quern_devices quern_media quern_models quern_tokenizer)

@@ -81,7 +81,8 @@ std::string document_name(size_t index) {
 
 Embedder::Embedder(const std::filesystem::path& path, std::unique_ptr<Backend> backend,
                    const EmbedderOptions& options)
-    : Embedder(trace_encoder(open_checkpoint(path)), path, std::move(backend), options) {}
+    : Embedder(trace_encoder(open_checkpoint(path, options.files)), path, std::move(backend),
+               options) {}
 
 Embedder::Embedder(EncoderNetwork network, std::filesystem::path path,
                    std::unique_ptr<Backend> backend, const EmbedderOptions& options)

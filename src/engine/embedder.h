@@ -25,6 +25,7 @@ struct EmbedderOptions {
   std::optional<int64_t> total;   // no call will bring more tokens, so steps need be no larger
   std::optional<int64_t> memory;  // bytes; otherwise what the device has available
   bool deterministic = false;     // an input gives the same bits whatever comes with it
+  OpenOptions files;
 };
 
 /// What goes before each input of one kind.

@@ -1,11 +1,14 @@
 #include "engine/generator.h"
 
+#include <utility>
+
 #include "base/error.h"
 
 namespace quern {
 
 Generator::Generator(Model& model)
-    : program_(model.program()),
+    : media_encoder_(model.media_encoder()),
+      program_(model.program()),
       executor_(model.load()),
       scheduler_(model.plan(), !model.workload().deterministic) {}
 
@@ -15,6 +18,12 @@ Generator::~Generator() {
   } catch (const Error&) {
     return;  // nobody wants these steps, and a failed device tells its next user so
   }
+}
+
+RequestId Generator::add(Request request) {
+  scheduler_.check(request);
+  media_encoder_.encode(request.media);
+  return scheduler_.add(std::move(request));
 }
 
 std::span<const Event> Generator::step() {

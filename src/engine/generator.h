@@ -1,7 +1,6 @@
 #pragma once
 
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "engine/model.h"
@@ -19,7 +18,8 @@ class Generator {
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
 
-  RequestId add(Request request) { return scheduler_.add(std::move(request)); }
+  /// Runs the towers on any of its media that have no soft tokens yet.
+  RequestId add(Request request);
   void cancel(RequestId request) { scheduler_.cancel(request); }
   bool idle() const { return scheduler_.idle(); }
 
@@ -31,6 +31,7 @@ class Generator {
   std::vector<KernelTime> profile_step();
 
  private:
+  MediaEncoder& media_encoder_;
   const Program& program_;
   Executor& executor_;
   Scheduler scheduler_;

@@ -37,16 +37,26 @@ int saturated(int64_t count) {
   return static_cast<int>(std::min<int64_t>(count, std::numeric_limits<int>::max()));
 }
 
+bool attends_in_blocks(const Graph& graph) {
+  return std::ranges::any_of(graph.ops, [](const Op& op) {
+    const auto* attention = std::get_if<op::Attention>(&op);
+    return attention != nullptr && attention->window.blocks;
+  });
+}
+
 class Planner {
  public:
-  Planner(const Network& network, const Backend& backend, const Workload& workload)
+  Planner(const Network& network, const Backend& backend, const Workload& workload,
+          const Footprint& towers)
       : network_(network),
         backend_(backend),
         workload_(workload),
+        towers_(towers),
         streams_(workload.deterministic ? 1 : workload.streams),
         available_(backend.available_memory()),
         budget_(std::min(available_, workload.memory.value_or(available_))) {
     plan_.program.graph = network.graph;
+    plan_.whole_blocks = attends_in_blocks(network.graph);
   }
 
   MemoryPlan plan() && {
@@ -56,8 +66,10 @@ class Planner {
         workload_.context || workload_.longest ? most : std::min(most, kUsefulContext);
     const int least = workload_.context ? most : std::min(most, kPageSize);
 
-    set_step(largest_step(most));
-    const int smallest_step = std::max(kSmallestStep, streams_);
+    // A block must find room while every other stream is answering.
+    const int needed_step = std::min(longest_block(), most) + streams_ - 1;
+    set_step(std::max(largest_step(most), needed_step));
+    const int smallest_step = std::max({kSmallestStep, streams_, needed_step});
     while (!fits(useful) && plan_.step_tokens > smallest_step) {
       set_step(std::max(plan_.step_tokens / 2, smallest_step));
     }
@@ -67,6 +79,11 @@ class Planner {
   }
 
  private:
+  int longest_block() const {
+    const std::optional<VisionTower>& vision = network_.towers.vision;
+    return plan_.whole_blocks && vision ? vision->largest_budget() : 0;
+  }
+
   // Stops at a whole bucket, so that the kernels that a prompt meets do not depend on the context.
   int largest_step(int context) const {
     const int limit = workload_.scored_rows > 0 ? workload_.scored_rows : backend_.step_tokens();
@@ -102,7 +119,7 @@ class Planner {
     capacity.adjustments = saturated(streams_ * adjusted);
     plan_.program.capacity = std::move(capacity);
     plan_.context = context;
-    plan_.footprint = backend_.footprint(plan_.program);
+    plan_.footprint = backend_.footprint(plan_.program) + towers_;
   }
 
   bool fits(int context) {
@@ -128,6 +145,7 @@ class Planner {
   const Network& network_;
   const Backend& backend_;
   const Workload& workload_;
+  Footprint towers_;
   int streams_;
   int64_t available_;
   int64_t budget_;
@@ -136,8 +154,9 @@ class Planner {
 
 }  // namespace
 
-MemoryPlan plan_memory(const Network& network, const Backend& backend, const Workload& workload) {
-  return Planner(network, backend, workload).plan();
+MemoryPlan plan_memory(const Network& network, const Backend& backend, const Workload& workload,
+                       const Footprint& towers) {
+  return Planner(network, backend, workload, towers).plan();
 }
 
 }  // namespace quern

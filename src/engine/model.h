@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/progress.h"
+#include "engine/media_encoder.h"
 #include "engine/memory_plan.h"
 #include "graph/backend.h"
 #include "models/registry.h"
@@ -28,11 +29,15 @@ class Model {
   /// Puts the weights on the device, unless they are there already. The executor has one cache, so
   /// it serves one Generator, scoring or verification at a time.
   Executor& load(const Progress& progress = {});
+  /// Runs the network's towers, which load apart from the rest.
+  MediaEncoder& media_encoder() { return media_encoder_; }
+  const MediaEncoder& media_encoder() const { return media_encoder_; }
 
  private:
   Network network_;
   std::unique_ptr<Backend> backend_;
   Workload workload_;
+  MediaEncoder media_encoder_;
   MemoryPlan plan_;
   std::unique_ptr<Executor> executor_;
 };

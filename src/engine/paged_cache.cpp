@@ -41,6 +41,7 @@ void PagedCache::begin_step(Batch& batch) {
   batch.wanted.clear();
   batch.draws.clear();
   batch.adjustments.clear();
+  batch.supplied.clear();
   batch.page_tables.resize(groups_.size());
   for (PageTable& table : batch.page_tables) {
     table.origins.clear();

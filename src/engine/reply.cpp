@@ -18,7 +18,8 @@ Request request_for(const Prompt& prompt, const ReplyOptions& options) {
           .max_tokens = options.max_tokens,
           .stop_tokens = prompt.stop_tokens,
           .suppress_tokens = prompt.suppress_tokens,
-          .sampling = options.sampling};
+          .sampling = options.sampling,
+          .media = prompt.media};
 }
 
 Reply generate_reply(Generator& generator, const Prompt& prompt, const ReplyOptions& options,

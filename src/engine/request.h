@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/text_assets.h"
+#include "engine/placement.h"
 #include "engine/sampling.h"
 
 namespace quern {
@@ -21,6 +22,7 @@ struct Request {
   std::vector<TokenId> suppress_tokens;  // never drawn; at most kMostSuppressed
   Sampling sampling;
   bool reuse_cache = true;  // may start from what an earlier request left in the cache
+  Placements media;
 };
 
 enum class Finish : uint8_t { stop, length, context_full, cancelled };

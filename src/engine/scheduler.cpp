@@ -13,6 +13,7 @@ void reserve(Batch& batch, const MemoryPlan& plan) {
   batch.wanted.reserve(capacity.spans);
   batch.draws.reserve(capacity.spans);
   batch.adjustments.reserve(capacity.adjustments);
+  batch.supplied.reserve(plan.step_tokens);
   batch.page_tables.resize(capacity.pages.size());
   for (PageTable& table : batch.page_tables) {
     table.origins.reserve(capacity.spans);
@@ -26,6 +27,7 @@ Scheduler::Scheduler(const MemoryPlan& plan, bool reuse_cache)
     : context_(plan.context),
       step_tokens_(plan.step_tokens),
       vocabulary_(plan.program.graph.values[plan.program.graph.output].width),
+      whole_blocks_(plan.whole_blocks),
       reuse_cache_(reuse_cache),
       cache_(plan.program, plan.context),
       streams_(plan.program.capacity.spans) {
@@ -35,8 +37,14 @@ Scheduler::Scheduler(const MemoryPlan& plan, bool reuse_cache)
   for (auto& claims : claims_) claims.reserve(streams_.size());
 }
 
-RequestId Scheduler::add(Request request) {
+void Scheduler::check(const Request& request) const {
   check_request(request, context_, vocabulary_);
+  if (whole_blocks_)
+    check_blocks(request.media, step_tokens_ - static_cast<int>(streams_.size()) + 1);
+}
+
+RequestId Scheduler::add(Request request) {
+  check(request);
   waiting_.push_back({next_id_, std::move(request)});
   return next_id_++;
 }
@@ -102,7 +110,9 @@ int Scheduler::reusable_tokens(int stream, const Request& request) const {
   // The prompt's last token is always computed, for its logits.
   const auto agreed =
       std::mismatch(held.begin(), held.end(), request.prompt.begin(), request.prompt.end() - 1);
-  const int common = std::min(static_cast<int>(agreed.first - held.begin()), cache_.length(stream));
+  int common = std::min({static_cast<int>(agreed.first - held.begin()), cache_.length(stream),
+                         same_media_until(streams_[stream].media, request.media)});
+  if (whole_blocks_) common = block_boundary(request.media, common);
   return cache_.can_rewind(stream, common) ? common : 0;
 }
 
@@ -120,6 +130,7 @@ void Scheduler::start(int stream, RequestId id, Request request, int reused) {
   state.sampler.start(request.sampling, request.prompt, request.suppress_tokens, vocabulary_,
                       state.end);
   state.tokens = std::move(request.prompt);
+  state.media = std::move(request.media);
   state.tokens.reserve(state.end);
   cache_.rewind(stream, reused);
   running_.push_back(stream);
@@ -151,11 +162,13 @@ void Scheduler::add_decode(int stream) {
 }
 
 void Scheduler::add_prompt_chunk(int stream) {
-  const int count = std::min(unfed_tokens(stream), step_tokens_ - batch_.rows(Rows::tokens));
-  if (count == 0) return;
-  const auto first = streams_[stream].tokens.begin() + cache_.length(stream);
-  cache_.add_span(batch_, stream, count);
-  batch_.tokens.insert(batch_.tokens.end(), first, first + count);
+  const Stream& state = streams_[stream];
+  const int first = cache_.length(stream);
+  int end = first + std::min(unfed_tokens(stream), step_tokens_ - batch_.rows(Rows::tokens));
+  if (whole_blocks_) end = block_boundary(state.media, end);
+  if (end == first) return;
+  cache_.add_span(batch_, stream, end - first);
+  feed_prompt(batch_, state.tokens, state.media, first, end);
   if (unfed_tokens(stream) == 0) add_draw(stream);
 }
 

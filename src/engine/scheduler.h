@@ -23,6 +23,9 @@ class Scheduler {
 
   Scheduler(const MemoryPlan& plan, bool reuse_cache);
 
+  /// Fails on a request that the plan has no room for.
+  void check(const Request& request) const;
+  /// Its media must have their soft tokens.
   RequestId add(Request request);
   /// The request gives no more events. Does nothing if it has finished.
   void cancel(RequestId request);
@@ -41,6 +44,7 @@ class Scheduler {
   struct Stream {
     RequestId request = kNoRequest;
     std::vector<TokenId> tokens;  // the prompt, then the generated tokens that the host has seen
+    Placements media;
     int prompt_tokens = 0;
     int cached_tokens = 0;
     int end = 0;  // the request is over when `tokens` is this long
@@ -74,6 +78,7 @@ class Scheduler {
   int context_;
   int step_tokens_;
   int vocabulary_;
+  bool whole_blocks_;
   bool reuse_cache_;
   PagedCache cache_;
   std::vector<Stream> streams_;

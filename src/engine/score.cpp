@@ -17,11 +17,26 @@ double log_sum_exp(std::span<const float> logits) {
   return largest + std::log(sum);
 }
 
+bool is_soft(const Placements& media, int position) {
+  const auto next = std::ranges::upper_bound(media, position, {}, &Placement::end);
+  return next != media.end() && next->position <= position;
+}
+
+int end_of_step(const Model& model, const Placements& media, int first, int length) {
+  const int rows = std::clamp(model.workload().scored_rows, 1, model.plan().step_tokens);
+  const int end = std::min(first + rows, length);
+  if (!model.plan().whole_blocks) return end;
+  if (const int boundary = block_boundary(media, end); boundary > first) return boundary;
+  return std::ranges::find(media, first, &Placement::position)->end();
+}
+
 }  // namespace
 
 Score score(Model& model, std::span<const TokenId> tokens, const LogitsSink& sink,
-            const Progress& progress) {
+            const Progress& progress, const Placements& media) {
   check_tokens(tokens, model.context(), model.vocabulary());
+  if (model.plan().whole_blocks) check_blocks(media, model.plan().step_tokens);
+  model.media_encoder().encode(media, progress);
   Executor& executor = model.load(progress);
   const Program& program = model.program();
   const size_t width = model.vocabulary();
@@ -29,12 +44,13 @@ Score score(Model& model, std::span<const TokenId> tokens, const LogitsSink& sin
   Batch batch;
   std::vector<float> logits;
   Score result;
-  for (size_t done = 0; done < tokens.size();) {
-    if (progress) progress("scoring", static_cast<int64_t>(done), std::ssize(tokens));
-    const size_t count = std::min<size_t>(model.plan().step_tokens, tokens.size() - done);
+  const int length = static_cast<int>(tokens.size());
+  for (int done = 0; done < length;) {
+    if (progress) progress("scoring", done, length);
+    const int count = end_of_step(model, media, done, length) - done;
     cache.begin_step(batch);
-    cache.add_span(batch, 0, static_cast<int>(count));
-    batch.tokens.assign(&tokens[done], &tokens[done] + count);
+    cache.add_span(batch, 0, count);
+    feed_prompt(batch, tokens, media, done, done + count);
     batch.wanted.resize(count);
     std::iota(batch.wanted.begin(), batch.wanted.end(), 0);
 
@@ -44,17 +60,17 @@ Score score(Model& model, std::span<const TokenId> tokens, const LogitsSink& sin
     logits.resize(count * width);
     executor.read(plan, program.plans[plan].output, logits);
 
-    for (size_t row = 0; row < count; ++row) {
+    for (int row = 0; row < count; ++row) {
       const auto row_logits = std::span(logits).subspan(row * width, width);
       const double normalizer = log_sum_exp(row_logits);
       if (!std::isfinite(normalizer)) fail_on_logits(done + 1);
-      if (++done == tokens.size()) break;
+      if (++done == length || is_soft(media, done)) continue;
       result.log_likelihood += row_logits[tokens[done]] - normalizer;
       ++result.predicted;
     }
     if (sink) sink(logits);
   }
-  if (progress) progress("scoring", std::ssize(tokens), std::ssize(tokens));
+  if (progress) progress("scoring", length, length);
   return result;
 }
 

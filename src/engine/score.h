@@ -15,7 +15,7 @@ namespace quern {
 constexpr int kScoredRows = 256;
 
 struct Score {
-  int predicted = 0;          // every token but the first
+  int predicted = 0;          // every token but the first and the soft ones
   double log_likelihood = 0;  // natural, summed
 
   double perplexity() const { return std::exp(-log_likelihood / predicted); }
@@ -27,6 +27,6 @@ using LogitsSink = std::function<void(std::span<const float> rows)>;
 /// `model` must be planned with `Workload::scored_rows`. It is loaded once `tokens` have been
 /// checked. `sink` may be empty.
 Score score(Model& model, std::span<const TokenId> tokens, const LogitsSink& sink = {},
-            const Progress& progress = {});
+            const Progress& progress = {}, const Placements& media = {});
 
 }  // namespace quern

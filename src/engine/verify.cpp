@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <span>
+#include <utility>
 
 #include "base/error.h"
 #include "engine/devices.h"
@@ -13,21 +14,11 @@
 namespace quern {
 namespace {
 
-/// A model that takes one sequence an op at a time.
+/// One step of a loaded program, to be taken an op at a time.
 class Stepper {
  public:
-  Stepper(Model& model, const Progress& progress)
-      : program_(model.program()),
-        executor_(model.load(progress)),
-        cache_(program_, model.context()) {}
-
-  void begin(std::span<const TokenId> tokens) {
-    cache_.begin_step(batch_);
-    cache_.add_span(batch_, 0, static_cast<int>(tokens.size()));
-    batch_.tokens.assign(tokens.begin(), tokens.end());
-    batch_.wanted.push_back(batch_.rows(Rows::tokens) - 1);
-    plan_ = program_.plan_for(batch_);
-  }
+  Stepper(const Program& program, Executor& executor, const Batch& batch)
+      : program_(program), executor_(executor), batch_(batch), plan_(program.plan_for(batch)) {}
 
   const Graph& graph() const { return program_.graph; }
   const std::vector<Op>& ops() const { return program_.plans[plan_].ops; }
@@ -44,10 +35,39 @@ class Stepper {
  private:
   const Program& program_;
   Executor& executor_;
+  const Batch& batch_;
+  int plan_;
+};
+
+/// A model's steps through one sequence.
+class SequenceSteps {
+ public:
+  SequenceSteps(Model& model, const Progress& progress)
+      : program_(model.program()),
+        executor_(model.load(progress)),
+        cache_(program_, model.context()) {}
+
+  /// The step that goes on to position `end`. It lasts until the next call.
+  Stepper up_to(int end, std::span<const TokenId> tokens, const Placements& media) {
+    const int first = cache_.length(0);
+    cache_.begin_step(batch_);
+    cache_.add_span(batch_, 0, end - first);
+    feed_prompt(batch_, tokens, media, first, end);
+    batch_.wanted.push_back(batch_.rows(Rows::tokens) - 1);
+    return {program_, executor_, batch_};
+  }
+
+ private:
+  const Program& program_;
+  Executor& executor_;
   PagedCache cache_;
   Batch batch_;
-  int plan_ = 0;
 };
+
+Stepper tower_step(MediaEncoder& media, const Excerpt& excerpt, const Progress& progress) {
+  Encoder& tower = media.tower_for(excerpt);
+  return {tower.program(), tower.load(progress), media.step_for(excerpt)};
+}
 
 /// The reference's values for one step. They are computed when first asked for and kept no longer
 /// than the device's ops need them, so a large model takes little memory and a fault shows early.
@@ -89,9 +109,25 @@ class ReferenceValues {
   int next_op_ = 0;
 };
 
-std::optional<ValueId> fused_residual(const Op& op) {
-  if (const auto* linear = std::get_if<op::Linear>(&op)) return linear->residual;
-  if (const auto* experts = std::get_if<op::Experts>(&op)) return experts->residual;
+/// A value that an op adds, times `factor`, to what it has computed.
+struct Residual {
+  ValueId value = 0;
+  float factor = 1;
+};
+
+std::optional<Residual> residual_in(const op::Add& add, ValueId output) {
+  if (!add.right_norm || output != add.output) return {};
+  return Residual{add.left, add.factor};
+}
+
+std::optional<Residual> fused_residual(const Op& op, ValueId output) {
+  if (const auto* add = std::get_if<op::Add>(&op)) return residual_in(*add, output);
+  if (const auto* linear = std::get_if<op::Linear>(&op)) {
+    if (linear->sum && output == linear->sum->output) return residual_in(*linear->sum, output);
+    if (linear->residual && output == linear->outputs.front()) return Residual{*linear->residual};
+  }
+  const auto* experts = std::get_if<op::Experts>(&op);
+  if (experts != nullptr && experts->residual) return Residual{*experts->residual};
   return {};
 }
 
@@ -137,19 +173,20 @@ void check_op(Stepper& device, ReferenceValues& reference, OpCheck& check) {
     device.write(output, std::vector(expected.size(), std::numeric_limits<float>::quiet_NaN()));
   }
   device.run(check.index);
-  const auto residual = fused_residual(op);
   for (const ValueId output : outputs_of(op)) {
-    compare_rows(device.read(output), reference.get(output),
-                 residual ? reference.get(*residual) : std::span<const float>(),
+    std::vector<float> added;
+    if (const auto residual = fused_residual(op, output)) {
+      for (const float number : reference.get(residual->value)) {
+        added.push_back(number * residual->factor);
+      }
+    }
+    compare_rows(device.read(output), reference.get(output), added,
                  device.graph().values[output].width, check);
   }
 }
 
-bool check_step(Stepper& device, Stepper& reference, std::span<const TokenId> tokens,
-                const std::string& step, double tolerance, std::vector<OpCheck>& checks,
-                const Progress& progress) {
-  device.begin(tokens);
-  reference.begin(tokens);
+bool check_step(Stepper device, Stepper reference, const std::string& step, double tolerance,
+                std::vector<OpCheck>& checks, const Progress& progress) {
   ReferenceValues values(reference, device.ops());
   std::string tensor;
   for (int index = 0; index < std::ssize(device.ops()); ++index) {
@@ -175,22 +212,58 @@ int prompt_length(const Model& model, const VerifyOptions& options) {
   return length;
 }
 
+std::vector<Excerpt> noise_for(const Towers& towers) {
+  std::vector<Excerpt> excerpts;
+  if (const auto& tower = towers.vision) {
+    excerpts.push_back(random_picture(tower->picture_budget, *tower));
+  }
+  if (const auto& tower = towers.audio) {
+    excerpts.push_back(random_clip(VerifyOptions::kClipTokens, *tower));
+  }
+  return excerpts;
+}
+
+// As many of an excerpt's soft tokens as fit the middle half of a prompt.
+Placements in_the_middle(Excerpt excerpt, int length) {
+  const size_t width = excerpt.soft_tokens.size() / excerpt.tokens;
+  excerpt.tokens = std::clamp(length / 2, 1, excerpt.tokens);
+  excerpt.soft_tokens.resize(excerpt.tokens * width);
+  return {{length / 4, std::make_shared<Excerpt>(std::move(excerpt))}};
+}
+
 }  // namespace
 
 Verification verify(Model& model, const VerifyOptions& options, const Progress& progress) {
   const int length = prompt_length(model, options);
   Model reference_model(model.network(), open_backend("reference", {.threads = options.threads}),
                         {.scored_rows = length, .context = length + 1});
-  Stepper device(model, progress);
-  Stepper reference(reference_model, progress);
-  const std::vector<TokenId> tokens = random_tokens(length + 1, model.vocabulary(), 0);
-
   Verification result{.prompt_tokens = length};
-  const auto passes = [&](const std::string& step, std::span<const TokenId> part) {
-    return check_step(device, reference, part, step, options.tolerance, result.checks, progress);
+  const auto passes = [&](const std::string& step, const Stepper& device,
+                          const Stepper& reference) {
+    result.passed = check_step(device, reference, step, options.tolerance, result.checks, progress);
+    return result.passed;
   };
-  result.passed = passes("prompt", std::span(tokens).first(length)) &&
-                  passes("decode", std::span(tokens).last(1));
+
+  std::vector<Excerpt> excerpts = noise_for(model.network().towers);
+  for (const Excerpt& excerpt : excerpts) {
+    if (!passes(excerpt.is_picture() ? "vision" : "audio",
+                tower_step(model.media_encoder(), excerpt, progress),
+                tower_step(reference_model.media_encoder(), excerpt, progress))) {
+      return result;
+    }
+  }
+  Placements media;
+  if (!excerpts.empty()) {
+    model.media_encoder().encode(excerpts.front());
+    media = in_the_middle(std::move(excerpts.front()), length);
+  }
+
+  SequenceSteps device(model, progress);
+  SequenceSteps reference(reference_model, progress);
+  const std::vector<TokenId> tokens = random_tokens(length + 1, model.vocabulary(), 0);
+  for (const auto& [step, end] : {std::pair("prompt", length), std::pair("decode", length + 1)}) {
+    if (!passes(step, device.up_to(end, tokens, media), reference.up_to(end, tokens, media))) break;
+  }
   return result;
 }
 

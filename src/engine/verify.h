@@ -14,6 +14,7 @@ namespace quern {
 struct VerifyOptions {
   /// Enough for matrix kernels, several pages and a window of 128.
   static constexpr int kPromptTokens = 144;
+  static constexpr int kClipTokens = 75;  // three seconds, and more than a page
 
   std::optional<int> prompt_tokens;  // otherwise kPromptTokens, or as many as fit
   double tolerance = 5e-2;           // of the relative error of any row
@@ -21,7 +22,7 @@ struct VerifyOptions {
 };
 
 struct OpCheck {
-  std::string step;    // "prompt" or "decode"
+  std::string step;    // "vision", "audio", "prompt" or "decode"
   int index = 0;       // in the device's plan for that step
   std::string kernel;  // the same in every layer
   std::string tensor;  // a weight of this op, or else of one shortly before, that locates it
@@ -35,7 +36,8 @@ struct Verification {
   bool passed = true;           // if not, the last check is the first that departs
 };
 
-/// Runs a prompt step of random ids and a decode step after it.
+/// Runs any towers on noise, then a prompt step of random ids and a decode step after it. If the
+/// model has a tower, the middle of the prompt is soft tokens.
 Verification verify(Model& model, const VerifyOptions& options, const Progress& progress = {});
 
 }  // namespace quern
