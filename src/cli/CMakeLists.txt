@@ -5,6 +5,8 @@ add_executable(quern
   answer.cpp
   bench.cpp
   bench_embedder.cpp
+  bench_vision.cpp
+  chat.cpp
   console.cpp
   downloads.cpp
   embed.cpp
@@ -16,11 +18,13 @@ add_executable(quern
   line_editor.cpp
   main.cpp
   measurements.cpp
+  media_inputs.cpp
   parse.cpp
   rerank.cpp
   run.cpp
   score.cpp
   tokenize.cpp
+  transcribe.cpp
   values.cpp
   vector_output.cpp
   verify.cpp)

@@ -47,6 +47,14 @@ double seconds_to_load(Model& model) {
   return stopwatch.seconds();
 }
 
+// The generator would see to them too, but with no progress, and in the time of the prefill.
+std::optional<double> seconds_to_encode(Model& model, const Placements& media) {
+  if (media.empty()) return {};
+  const Stopwatch stopwatch;
+  model.media_encoder().encode(media, progress_bar());
+  return stopwatch.seconds();
+}
+
 std::optional<double> unless_zero(double rate) {
   return rate > 0 ? std::optional(rate) : std::nullopt;
 }
@@ -65,6 +73,7 @@ Answerer::Answerer(Model& model, ReplyOptions options, bool json)
       generator_(model) {}
 
 Reply Answerer::answer(const Prompt& prompt) {
+  const std::optional<double> media_seconds = seconds_to_encode(model_, prompt.media);
   InterruptTrap interrupts;
   ReplyPrinter printer;
   Reply reply = generate_reply(generator_, prompt, options_, [&](const ReplyDelta& delta) {
@@ -72,12 +81,12 @@ Reply Answerer::answer(const Prompt& prompt) {
     return !interrupts.take();
   });
   printer.close();
-  if (json_) print_json(reply);
-  report(reply);
+  if (json_) print_json(reply, media_seconds);
+  report(reply, media_seconds);
   return reply;
 }
 
-void Answerer::report(const Reply& reply) const {
+void Answerer::report(const Reply& reply, std::optional<double> media_seconds) const {
   if (reply.finish == Finish::context_full) {
     note(fmt::format("the answer is unfinished: the context of {} tokens is full",
                      model_.context()));
@@ -88,12 +97,14 @@ void Answerer::report(const Reply& reply) const {
   }
   const std::string cached =
       reply.cached_tokens > 0 ? fmt::format(" ({} cached)", reply.cached_tokens) : "";
-  print_aside(fmt::format("[{} prompt tokens{}{}; {} generated{}; {}]\n", reply.prompt_tokens,
-                          cached, at_rate(reply.prefill_rate()), reply.tokens.size(),
-                          at_rate(reply.decode_rate()), device_of(model_.backend())));
+  const std::string media = media_seconds ? fmt::format("media in {:.2f} s; ", *media_seconds) : "";
+  print_aside(fmt::format("[{}{} prompt tokens{}{}; {} generated{}; {}]\n", media,
+                          reply.prompt_tokens, cached, at_rate(reply.prefill_rate()),
+                          reply.tokens.size(), at_rate(reply.decode_rate()),
+                          device_of(model_.backend())));
 }
 
-void Answerer::print_json(const Reply& reply) const {
+void Answerer::print_json(const Reply& reply, std::optional<double> media_seconds) const {
   JsonObject json;
   json.add("text", reply.answer)
       .add("reasoning", reply.reasoning)
@@ -104,6 +115,7 @@ void Answerer::print_json(const Reply& reply) const {
       .add("generated_tokens", reply.tokens.size())
       .add("seed", options_.sampling.seed)
       .add("load_seconds", load_seconds_)
+      .add("media_seconds", media_seconds)
       .add("prefill_seconds", reply.prefill_seconds)
       .add("decode_seconds", reply.decode_seconds)
       .add("prefill_tok_s", unless_zero(reply.prefill_rate()))

@@ -1,6 +1,8 @@
 // Showing a reply as it is generated, for one prompt or for each turn of a chat.
 #pragma once
 
+#include <optional>
+
 #include "engine/reply.h"
 
 namespace quern::cli {
@@ -15,10 +17,10 @@ class Answerer {
   Reply answer(const Prompt& prompt);
 
  private:
-  void report(const Reply& reply) const;
-  void print_json(const Reply& reply) const;
+  void report(const Reply& reply, std::optional<double> media_seconds) const;
+  void print_json(const Reply& reply, std::optional<double> media_seconds) const;
 
-  const Model& model_;
+  Model& model_;
   ReplyOptions options_;
   bool json_;
   double load_seconds_;

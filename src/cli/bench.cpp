@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "cli/bench_vision.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/embedding.h"
@@ -103,9 +104,10 @@ void print_json(const Results& results, const DecodeResult* decode, const Model&
 }  // namespace
 
 void execute(const BenchCommand& command) {
+  if (command.vision) return bench_vision(command);
   const BenchmarkOptions options = options_of(command);
   const auto path = locate(command.model);
-  const Checkpoint checkpoint = open_checkpoint(path);
+  const Checkpoint checkpoint = open_checkpoint(path, command.model.files);
   if (is_encoder(checkpoint.config)) return bench_embedder(path, command);
   ModelArguments arguments = command.model;
   arguments.workload.streams = options.most_streams();

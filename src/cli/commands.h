@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "base/stopwatch.h"
+#include "checkpoint/checkpoint.h"
 #include "engine/benchmark.h"
 #include "engine/score.h"
+#include "engine/transcribe.h"
 #include "engine/verify.h"
 #include "text/chat.h"
 #include "text/corpus.h"
@@ -20,8 +22,15 @@ namespace quern::cli {
 struct ModelArguments {
   std::string name;
   std::string device = "auto";
+  OpenOptions files;
   BackendOptions backend;
   Workload workload;
+  std::optional<int> image_tokens;  // the budget of a picture or a frame
+};
+
+struct MediaFile {
+  Medium medium = Medium::image;
+  std::string path;
 };
 
 /// A text given in place or in a file, where "-" is standard input.
@@ -33,6 +42,7 @@ struct TextArguments {
 struct RunCommand {
   ModelArguments model;
   std::optional<std::string> prompt;
+  std::vector<MediaFile> media;
   std::optional<std::string> system;
   std::optional<Reasoning> reasoning;
   std::optional<int> max_tokens;
@@ -46,6 +56,7 @@ struct ScoreCommand {
   ModelArguments model;
   TextArguments input;
   std::vector<TokenId> ids;
+  std::vector<MediaFile> media;
   std::optional<std::string> logits_file;
   int chunk = kScoredRows;
   bool json = false;
@@ -78,6 +89,13 @@ struct RerankCommand {
   bool json = false;
 };
 
+struct TranscribeCommand {
+  ModelArguments model;
+  std::string file;
+  TranscribeOptions options;
+  bool json = false;
+};
+
 struct TokenizeCommand {
   std::string model;
   TextArguments input;
@@ -103,6 +121,7 @@ struct BenchCommand {
   std::vector<int> streams = {1};
   std::vector<int> depths = {0};
   SamplingChoices sampling;
+  bool vision = false;
   bool json = false;
   Stopwatch since_start;  // commands are made as the process starts
 };
@@ -124,9 +143,9 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<RunCommand, ScoreCommand, EmbedCommand, RerankCommand, TokenizeCommand,
-                             InspectCommand, VerifyCommand, BenchCommand, PullCommand, ListCommand,
-                             RemoveCommand, PrintCommand>;
+using Command = std::variant<RunCommand, ScoreCommand, TranscribeCommand, EmbedCommand,
+                             RerankCommand, TokenizeCommand, InspectCommand, VerifyCommand,
+                             BenchCommand, PullCommand, ListCommand, RemoveCommand, PrintCommand>;
 
 Command parse_command(int argc, const char* const* argv);
 
@@ -134,6 +153,7 @@ void execute(const RunCommand& command);
 void execute(const ScoreCommand& command);
 void execute(const EmbedCommand& command);
 void execute(const RerankCommand& command);
+void execute(const TranscribeCommand& command);
 void execute(const TokenizeCommand& command);
 void execute(const InspectCommand& command);
 void execute(const VerifyCommand& command);

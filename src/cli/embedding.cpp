@@ -14,7 +14,8 @@ std::unique_ptr<Embedder> plan_embedder(const std::filesystem::path& path,
                                  EmbedderOptions{.context = workload.context,
                                                  .total = total_tokens,
                                                  .memory = workload.memory,
-                                                 .deterministic = workload.deterministic});
+                                                 .deterministic = workload.deterministic,
+                                                 .files = arguments.files});
   for (const std::string& line : embedder->network().notes) note(line);
   return embedder;
 }

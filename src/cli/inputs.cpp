@@ -47,10 +47,6 @@ Model plan_model(Network network, const ModelArguments& arguments) {
           arguments.workload};
 }
 
-Model plan_model(const std::filesystem::path& path, const ModelArguments& arguments) {
-  return plan_model(trace_network(open_checkpoint(path)), arguments);
-}
-
 std::string device_of(const Backend& backend) {
   return fmt::format("{} ({})", backend.name(), backend.description());
 }

@@ -16,7 +16,6 @@ std::filesystem::path locate(const ModelArguments& arguments);
 /// Plans the model on its device, and reads no weight. The workload's `streams`, `scored_rows` and
 /// `longest` are the command's to set.
 Model plan_model(Network network, const ModelArguments& arguments);
-Model plan_model(const std::filesystem::path& path, const ModelArguments& arguments);
 
 /// "cuda (NVIDIA H100 80GB HBM3)".
 std::string device_of(const Backend& backend);

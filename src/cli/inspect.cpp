@@ -11,6 +11,7 @@
 #include "cli/inputs.h"
 #include "cli/inspect_media.h"
 #include "cli/json.h"
+#include "cli/media_inputs.h"
 
 namespace quern::cli {
 namespace {
@@ -53,6 +54,14 @@ void print_row(std::string_view label, const std::string& value) {
   print_line(fmt::format("{:<12}{}", label, value));
 }
 
+std::vector<std::string> inputs_of(const Checkpoint& checkpoint) {
+  const Senses senses = senses_of(checkpoint);
+  std::vector<std::string> inputs{"text"};
+  if (senses.sight) inputs.insert(inputs.end(), {"image", "video"});
+  if (senses.hearing) inputs.emplace_back("audio");
+  return inputs;
+}
+
 void print_checkpoint(const Checkpoint& checkpoint, const Network& network) {
   const Contents contents = contents_of(checkpoint);
   std::vector<std::string> encodings;
@@ -63,6 +72,7 @@ void print_checkpoint(const Checkpoint& checkpoint, const Network& network) {
   print_row("path", checkpoint.path.string());
   print_row("format", checkpoint.format);
   print_row("family", network.family);
+  print_row("takes", fmt::format("{}", fmt::join(inputs_of(checkpoint), ", ")));
   print_row("parameters", format_count(contents.parameters));
   print_row("weights", fmt::format("{}", fmt::join(encodings, ", ")));
   print_row("layers", std::to_string(network.layers));
@@ -77,6 +87,9 @@ void print_plan(const Model& model) {
   print_row("memory", fmt::format("{}: weights {}, cache {}, working space {}",
                                   format_bytes(bytes.total()), format_bytes(bytes.weights),
                                   format_bytes(bytes.cache), format_bytes(bytes.working)));
+  if (const int64_t towers = model.media_encoder().footprint().total(); towers > 0) {
+    print_row("towers", fmt::format("{} of that, loaded when media come", format_bytes(towers)));
+  }
 }
 
 void print_json(const Checkpoint& checkpoint, const Model& model) {
@@ -90,13 +103,16 @@ void print_json(const Checkpoint& checkpoint, const Model& model) {
   json.add("path", checkpoint.path.string())
       .add("format", checkpoint.format)
       .add("family", model.network().family)
+      .add("inputs", inputs_of(checkpoint))
       .add("parameters", contents.parameters)
       .add("encodings", encodings)
       .add("layers", model.network().layers)
       .add("vocabulary", model.vocabulary())
       .add("trained_context", model.network().context);
   add_device(json, model.backend());
-  json.add("context", model.context()).add("footprint", json_of(model.plan().footprint));
+  json.add("context", model.context())
+      .add("footprint", json_of(model.plan().footprint))
+      .add("towers_footprint", json_of(model.media_encoder().footprint()));
   print_line(json.text());
 }
 
@@ -104,12 +120,13 @@ void print_json(const Checkpoint& checkpoint, const Model& model) {
 
 void execute(const InspectCommand& command) {
   if (names_media(command)) return inspect_media(command);
-  const Checkpoint checkpoint = open_checkpoint(locate(command.model));
+  const Checkpoint checkpoint = open_checkpoint(locate(command.model), command.model.files);
   const Network network = trace_network(checkpoint);
-  if (command.json) return print_json(checkpoint, plan_model(network, command.model));
+  if (command.json)
+    return print_json(checkpoint, plan_with_towers(checkpoint, network, command.model));
   // Printed first, so that a model that will not fit is still described.
   print_checkpoint(checkpoint, network);
-  print_plan(plan_model(network, command.model));
+  print_plan(plan_with_towers(checkpoint, network, command.model));
 }
 
 }  // namespace quern::cli

@@ -33,13 +33,10 @@ std::string format_rate(const Measurement& measured) {
                      measured.rates.back());
 }
 
-void add_phase(JsonObject& json, const std::string& phase, const Measurement* measured,
-               double bandwidth) {
-  json.add(phase + "_tok_s", measured ? std::optional(measured->median()) : std::nullopt);
-  if (measured == nullptr) return;
-  json.add(phase + "_runs_tok_s", measured->rates);
+void add_kernels(JsonObject& json, const std::string& phase, const std::vector<KernelTotal>& totals,
+                 double bandwidth) {
   std::vector<JsonObject> kernels;
-  for (const KernelTotal& kernel : measured->kernels) {
+  for (const KernelTotal& kernel : totals) {
     kernels.emplace_back()
         .add("name", kernel.name)
         .add("calls", kernel.calls)
@@ -49,6 +46,14 @@ void add_phase(JsonObject& json, const std::string& phase, const Measurement* me
         .add("bandwidth_share", kernel.cost.bytes / kernel.seconds / bandwidth);
   }
   if (!kernels.empty()) json.add(phase + "_kernels", kernels);
+}
+
+void add_phase(JsonObject& json, const std::string& phase, const Measurement* measured,
+               double bandwidth) {
+  json.add(phase + "_tok_s", measured ? std::optional(measured->median()) : std::nullopt);
+  if (measured == nullptr) return;
+  json.add(phase + "_runs_tok_s", measured->rates);
+  add_kernels(json, phase, measured->kernels, bandwidth);
 }
 
 }  // namespace quern::cli

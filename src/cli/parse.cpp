@@ -1,5 +1,8 @@
 // The whole command line. CLI11 is slow to compile, so only this file includes it.
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <functional>
 #include <memory>
 
@@ -98,6 +101,12 @@ void add_model(const Arguments& command, ModelArguments& model) {
              [&](FlagValue v) { model.workload.memory = v.bytes(); });
   args.value("--dtype", "TYPE", "auto (the default) rounds F32 matrices to bf16; f32 keeps them",
              [&](FlagValue v) { model.backend.keep_f32 = v.choice({"auto", "f32"}) == 1; });
+  args.value("--quantize", "TYPE", "q8 or q4: pack float weights into 8 or 4 bits as they load",
+             [&](FlagValue v) {
+               model.files.quantize = v.choice({"q8", "q4"}) == 0 ? Type::q8_0 : Type::q4_0;
+             });
+  args.text("--mmproj", "FILE", "The towers of a GGUF model (default: the file beside it)",
+            model.files.mmproj);
   args.flag("--deterministic", "Run one sequence at a time and reuse no cache, for equal bits",
             model.workload.deterministic);
 }
@@ -119,13 +128,38 @@ void add_sampling(const Arguments& command, const std::string& group, SamplingCh
              [&](FlagValue v) { choices.seed = v.seed(); });
 }
 
+void add_image_tokens(const Arguments& args, const std::string& usual, ModelArguments& model) {
+  args.value("--image-tokens", "N",
+             fmt::format("The most tokens for a picture or frame: {} (default: {})",
+                         fmt::join(kTokenBudgets, ", "), usual),
+             [&](FlagValue v) {
+               model.image_tokens = v.count(1);
+               if (std::ranges::count(kTokenBudgets, model.image_tokens) == 0) {
+                 v.refuse(fmt::format("one of {}", fmt::join(kTokenBudgets, ", ")));
+               }
+             });
+}
+
+void add_media(const Arguments& command, std::vector<MediaFile>& files, ModelArguments& model) {
+  const Arguments args = command.in_group("MEDIA (each file option may be repeated)");
+  const auto add = [&](const std::string& flag, Medium medium, const std::string& help) {
+    args.value(flag, "FILE", help,
+               [&files, medium](FlagValue v) { files.push_back({medium, std::string(v.text)}); });
+  };
+  add("--image", Medium::image, "A picture");
+  add("--audio", Medium::audio, "A recording, or the sound of a video");
+  add("--video", Medium::video, "Up to 32 frames of a video, without its sound");
+  add_image_tokens(args, "280, and 70 for a frame", model);
+}
+
 void add_json(const Arguments& args, bool& json) {
   args.flag("--json", "Print the result as JSON, one object a line", json);
 }
 
 void describe(const Arguments& args, RunCommand& run) {
   add_model(args, run.model);
-  args.text("PROMPT", "", "Piped input is added to it. With neither, quern chats", run.prompt);
+  args.text("PROMPT", "", "Piped input is added to it. With no input at all, quern chats",
+            run.prompt);
   auto* system = args.text("--system", "TEXT", "A system message", run.system);
   auto* reasoning =
       args.value("--reasoning", "LEVEL", "off, low, medium or high", [&](FlagValue v) {
@@ -142,6 +176,7 @@ void describe(const Arguments& args, RunCommand& run) {
                run.stop_strings.emplace_back(v.text);
              });
   add_json(args, run.json);
+  add_media(args, run.media, run.model);
   add_sampling(args, "SAMPLING (defaults come from the checkpoint)", run.sampling);
 }
 
@@ -159,6 +194,20 @@ void describe(const Arguments& args, ScoreCommand& score) {
   args.value("--chunk", "N", "Tokens in a step (default: 256); 1 takes the decode path",
              [&](FlagValue v) { score.chunk = v.count(1, kLargestChunk); });
   add_json(args, score.json);
+  add_media(args, score.media, score.model);
+}
+
+void describe(const Arguments& args, TranscribeCommand& transcribe) {
+  add_model(args, transcribe.model);
+  args.text("FILE", "", "A recording of any length, or a video", transcribe.file)->required();
+  args.value("--language", "NAME", "What is spoken, such as German (default: the model tells)",
+             [&](FlagValue v) {
+               if (v.text.empty()) v.refuse("the name of a language");
+               transcribe.options.language = v.text;
+             });
+  args.value("-n,--max-tokens", "N", "The most tokens for a segment of 30 s (default: 512)",
+             [&](FlagValue v) { transcribe.options.max_tokens = v.count(1); });
+  add_json(args, transcribe.json);
 }
 
 void add_corpus(const Arguments& command, CorpusArguments& corpus) {
@@ -221,6 +270,7 @@ void describe(const Arguments& args, InspectCommand& inspect) {
   args.text("--dump", "FILE",
             "For media in place of MODEL: write its pixels, samples or frames as .npy",
             inspect.dump_file);
+  add_image_tokens(args, "280", inspect.model);
   add_json(args, inspect.json);
 }
 
@@ -233,6 +283,7 @@ void describe(const Arguments& args, VerifyCommand& verify) {
                verify.options.tolerance = v.number();
                if (verify.options.tolerance < 0) v.refuse("0 or more");
              });
+  add_image_tokens(args, "70", verify.model);
   add_json(args, verify.json);
 }
 
@@ -252,6 +303,8 @@ void describe(const Arguments& args, BenchCommand& bench) {
              [&](FlagValue v) { bench.streams = v.counts(1, kMostStreams); });
   args.value("--runs", "N", "Runs to take the median of, after a warm-up (default: 5)",
              [&](FlagValue v) { bench.options.runs = v.count(1); });
+  args.flag("--vision", "Time the vision tower on one picture instead", bench.vision);
+  add_image_tokens(args, "280", bench.model);
   args.flag("--profile", "Also time each kernel of a prefill and a decode step",
             bench.options.profile);
   add_json(args, bench.json);
@@ -290,6 +343,7 @@ Command parse_command(int argc, const char* const* argv) {
   add_command<ScoreCommand>(app, "score", "Give the perplexity and logits of a text", chosen);
   add_command<EmbedCommand>(app, "embed", "Turn texts and media into vectors", chosen);
   add_command<RerankCommand>(app, "rerank", "Sort documents by their relevance to a query", chosen);
+  add_command<TranscribeCommand>(app, "transcribe", "Turn speech into text", chosen);
   add_command<TokenizeCommand>(app, "tokenize", "Give the token ids of a text", chosen);
   add_command<InspectCommand>(app, "inspect", "Describe a model and its memory, or media", chosen);
   add_command<VerifyCommand>(app, "verify", "Check a device against the reference", chosen);

@@ -8,6 +8,7 @@
 #include "cli/console.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/media_inputs.h"
 
 namespace quern::cli {
 namespace {
@@ -70,7 +71,9 @@ void execute(const VerifyCommand& command) {
   options.threads = command.model.backend.threads;
   ModelArguments arguments = command.model;
   arguments.workload.longest = options.prompt_tokens.value_or(VerifyOptions::kPromptTokens) + 1;
-  Model model = plan_model(locate(arguments), arguments);
+  arguments.image_tokens = arguments.image_tokens.value_or(kTokenBudgets.front());
+  const Checkpoint checkpoint = open_checkpoint(locate(arguments), arguments.files);
+  Model model = plan_with_towers(checkpoint, trace_network(checkpoint), arguments);
 
   const Verification result = verify(model, options, progress_bar());
   (command.json ? print_json : print_table)(result, model, options.tolerance);
