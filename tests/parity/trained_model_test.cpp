@@ -18,6 +18,8 @@ constexpr const char* kModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
 constexpr const char* kAnswers = "tests/fixtures/smollm2.answers";
 constexpr double kReferenceKl = 1e-6;
 constexpr double kTunedKl = 0.002;
+constexpr double kEightBitKl = 0.01;
+constexpr double kFourBitKl = 0.3;
 
 std::vector<double> softmax(std::span<const float> logits) {
   const double largest = std::ranges::max(logits);
@@ -46,21 +48,11 @@ std::span<const T> row_of(const std::vector<T>& values, size_t row, size_t rows)
   return std::span(values).subspan(row * (values.size() / rows), values.size() / rows);
 }
 
-class SmolLM2 : public ::testing::TestWithParam<std::tuple<std::string, int>> {};
-
-TEST_P(SmolLM2, MatchesTransformers) {
-  const auto& [device, step] = GetParam();
-  if (const auto reason = why_unavailable(device)) GTEST_SKIP() << *reason;
-  std::filesystem::path path;
-  try {
-    path = locate_model(kModel, Need::model, {});
-  } catch (const Error& error) {
-    GTEST_SKIP() << error.what();
-  }
+double mean_divergence(const Checkpoint& checkpoint, const std::string& device, int step) {
   const auto ids = read_answer<TokenId>(kAnswers, "ids");
   const auto likeliest = read_answer<TokenId>(kAnswers, "likeliest");
   const auto expected = read_answer<float>(kAnswers, "logits");
-  const std::vector<float> actual = run_model(open_checkpoint(path), device, ids, step);
+  const std::vector<float> actual = run_model(checkpoint, device, ids, step);
 
   const size_t rows = ids.size();
   double mean = 0;
@@ -70,7 +62,38 @@ TEST_P(SmolLM2, MatchesTransformers) {
             static_cast<double>(rows);
   }
   fmt::print("mean KL {:.1e} over {} tokens\n", mean, rows);
-  EXPECT_LE(mean, device == "reference" ? kReferenceKl : kTunedKl);
+  return mean;
+}
+
+class SmolLM2 : public ::testing::TestWithParam<std::tuple<std::string, int>> {
+ protected:
+  void SetUp() override {
+    if (const auto reason = why_unavailable(device_)) GTEST_SKIP() << *reason;
+    try {
+      path_ = locate_model(kModel, Need::model, {});
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  double divergence_with(const OpenOptions& options) const {
+    return mean_divergence(open_checkpoint(path_, options), device_, std::get<1>(GetParam()));
+  }
+
+  const std::string device_ = std::get<0>(GetParam());
+  std::filesystem::path path_;
+};
+
+TEST_P(SmolLM2, MatchesTransformers) {
+  EXPECT_LE(divergence_with({}), device_ == "reference" ? kReferenceKl : kTunedKl);
+}
+
+TEST_P(SmolLM2, StaysCloseWhenQuantizedAtLoad) {
+  const double eight_bits = divergence_with({.quantize = Type::q8_0});
+  const double four_bits = divergence_with({.quantize = Type::q4_0});
+  EXPECT_LE(eight_bits, kEightBitKl);
+  EXPECT_LE(four_bits, kFourBitKl);
+  EXPECT_GT(four_bits, eight_bits);
 }
 
 // The reference has one kernel for every step size; the others have two kinds.
