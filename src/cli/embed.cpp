@@ -34,6 +34,7 @@ class Embedding {
     const auto name_of = [](size_t index) { return fmt::format("text {}", index + 1); };
     embedder_->tokenizer();  // its errors are no text's
     std::vector<Sequence> inputs;
+    inputs.reserve(texts.size());
     for (const std::string& text : texts) {
       inputs.push_back(naming(name_of(inputs.size()), [&] {
         return embedder_->tokenize(text, job_.prompt, job_.overflow);
