@@ -22,8 +22,9 @@ constexpr std::string_view kLettersByFrequency = "etaoinshrdlcumwfgypbvkjxqz";
 constexpr std::string_view kChatTemplate = R"({{- bos_token -}}
 {%- for message in messages -%}
   {{- '<|turn>' + message.role | replace('assistant', 'model') + '\n' -}}
-  {%- for part in [{'type': 'text', 'text': message.content}] if message.content is string
-                  else message.content -%}
+  {%- set content = message.content -%}
+  {%- set parts = [{'type': 'text', 'text': content}] if content is string else content -%}
+  {%- for part in parts -%}
     {{- part.text | trim if part.type == 'text' else '<|' + part.type + '|>' -}}
   {%- endfor -%}
   {{- '<turn|>\n' -}}

@@ -11,7 +11,7 @@ namespace quern::testing {
 namespace {
 
 Weight normal_weight(int rows, int columns) {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat itself
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): tests repeat themselves
   std::normal_distribution<float> normal(0, 0.02F);
   std::vector<float> values(static_cast<size_t>(rows) * columns);
   for (float& value : values) value = normal(random);
