@@ -55,6 +55,14 @@ std::optional<double> seconds_to_encode(Model& model, const Placements& media) {
   return stopwatch.seconds();
 }
 
+std::vector<JsonObject> calls_as_json(const Reply& reply) {
+  std::vector<JsonObject> objects;
+  for (const ToolCall& call : reply.tool_calls) {
+    objects.emplace_back().add("name", call.name).add("arguments", RawJson{call.arguments});
+  }
+  return objects;
+}
+
 std::optional<double> unless_zero(double rate) {
   return rate > 0 ? std::optional(rate) : std::nullopt;
 }
@@ -92,6 +100,10 @@ void Answerer::report(const Reply& reply, std::optional<double> media_seconds) c
                      model_.context()));
   }
   if (json_) return;
+  for (const JsonObject& call : calls_as_json(reply)) print_line(call.text());
+  for (const std::string& text : reply.malformed_calls) {
+    note(fmt::format("a tool call is malformed or unfinished: {}", to_json(text)));
+  }
   if (reply.finish == Finish::length) {
     note(fmt::format("the answer was cut at -n {}", reply.tokens.size()));
   }
@@ -108,8 +120,10 @@ void Answerer::print_json(const Reply& reply, std::optional<double> media_second
   JsonObject json;
   json.add("text", reply.answer)
       .add("reasoning", reply.reasoning)
+      .add("tool_calls", calls_as_json(reply))
+      .add("malformed_tool_calls", reply.malformed_calls)
       .add("ids", reply.tokens)
-      .add("finish_reason", to_string(reply.finish))
+      .add("finish_reason", reply.awaits_results ? "tool_calls" : to_string(reply.finish))
       .add("prompt_tokens", reply.prompt_tokens)
       .add("cached_tokens", reply.cached_tokens)
       .add("generated_tokens", reply.tokens.size())

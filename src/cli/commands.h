@@ -44,6 +44,7 @@ struct RunCommand {
   std::optional<std::string> prompt;
   std::vector<MediaFile> media;
   std::optional<std::string> system;
+  std::optional<std::string> tools_file;
   std::optional<Reasoning> reasoning;
   std::optional<int> max_tokens;
   SamplingChoices sampling;

@@ -10,11 +10,20 @@ namespace quern::cli {
 
 class JsonObject;
 
+/// Text that is JSON already, on one line.
+struct RawJson {
+  std::string_view text;
+};
+
 /// Bytes that are not UTF-8 become U+FFFD.
 std::string to_json(std::string_view text);
 /// Null unless finite.
 std::string to_json(double number);
 std::string to_json(const JsonObject& object);
+
+inline std::string to_json(RawJson json) {
+  return std::string(json.text);
+}
 
 template <std::integral Integer>
 std::string to_json(Integer number) {

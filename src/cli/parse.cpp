@@ -161,12 +161,15 @@ void describe(const Arguments& args, RunCommand& run) {
   args.text("PROMPT", "", "Piped input is added to it. With no input at all, quern chats",
             run.prompt);
   auto* system = args.text("--system", "TEXT", "A system message", run.system);
+  auto* tools = args.text("--tools", "FILE", "A JSON list of functions that the model may call",
+                          run.tools_file);
   auto* reasoning =
       args.value("--reasoning", "LEVEL", "off, low, medium or high", [&](FlagValue v) {
         run.reasoning = static_cast<Reasoning>(v.choice({"off", "low", "medium", "high"}));
       });
   args.flag("--raw", "Continue the prompt as it is, with no chat template", run.raw)
       ->excludes(system)
+      ->excludes(tools)
       ->excludes(reasoning);
   args.value("-n,--max-tokens", "N", "Generate at most N tokens, reasoning included",
              [&](FlagValue v) { run.max_tokens = v.count(1); });

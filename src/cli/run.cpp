@@ -37,14 +37,20 @@ std::optional<std::string> text_to_answer(const RunCommand& command) {
   return *prompt + (prompt->empty() || piped.empty() || command.raw ? "" : "\n\n") + piped;
 }
 
+std::vector<Tool> tools_of(const RunCommand& command) {
+  if (!command.tools_file) return {};
+  return parse_tools(read_text({.file = command.tools_file}, ""), *command.tools_file);
+}
+
 Prompt prompt_for(const std::string& text, const std::vector<MediaItem>& media,
-                  const RunCommand& command, Prompter& prompter) {
+                  const std::vector<Tool>& tools, const RunCommand& command, Prompter& prompter) {
   if (command.raw) return prompter.raw(text, media);
-  if (!command.system && !command.reasoning && !prompter.can_chat()) {
+  if (!command.system && !command.reasoning && tools.empty() && !prompter.can_chat()) {
     note("the model has no chat template, so it continues the prompt as it is");
     return prompter.raw(text, media);
   }
   Conversation conversation = opening_of(command);
+  conversation.tools = tools;
   conversation.messages.push_back(user_message(text, media));
   return prompter.chat(conversation, media);
 }
@@ -65,10 +71,12 @@ void answer_once(Network network, const Prompt& prompt, const RunCommand& comman
 
 void execute(const RunCommand& command) {
   resolve_sampling(command.sampling, {});  // bad usage is refused before any download
-  if (command.raw && !command.prompt && command.media.empty() &&
-      is_terminal(StandardStream::input)) {
-    fail(Fault::usage, "--raw needs a prompt to continue");
+  if (!command.prompt && command.media.empty() && is_terminal(StandardStream::input)) {
+    if (command.raw) fail(Fault::usage, "--raw needs a prompt to continue");
+    if (command.tools_file)
+      fail(Fault::usage, "--tools needs a prompt: a chat cannot answer calls");
   }
+  const std::vector<Tool> tools = tools_of(command);
   const MediaInputs media(command.media);
   const auto path = locate(command.model);
   const Checkpoint checkpoint = open_checkpoint(path, command.model.files);
@@ -79,7 +87,8 @@ void execute(const RunCommand& command) {
                              resolve_sampling(command.sampling, prompter.advice()),
                              command.stop_strings};
   if (const auto text = text_to_answer(command)) {
-    const Prompt prompt = prompt_for(*text, media.read(network, command.model), command, prompter);
+    const Prompt prompt =
+        prompt_for(*text, media.read(network, command.model), tools, command, prompter);
     answer_once(std::move(network), prompt, command, options);
   } else {
     prompter.require_chat();

@@ -30,6 +30,9 @@ Reply generate_reply(Generator& generator, const Prompt& prompt, const ReplyOpti
   const auto deliver = [&](const ReplyDelta& delta) {
     reply.reasoning += delta.reasoning;
     reply.answer += delta.answer;
+    for (const ToolCallDelta& call : delta.tool_calls) append(reply.tool_calls, call);
+    if (delta.malformed_call) reply.malformed_calls.push_back(*delta.malformed_call);
+    reply.awaits_results |= delta.awaits_results;
     if (stops.stopped()) finish = Finish::stop;
     if (!listener(delta) && !finish) finish = Finish::cancelled;
   };

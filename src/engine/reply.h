@@ -20,6 +20,9 @@ struct ReplyOptions {
 struct Reply {
   std::string answer;
   std::string reasoning;
+  std::vector<ToolCall> tool_calls;
+  std::vector<std::string> malformed_calls;
+  bool awaits_results = false;  // the model stopped to let tools answer
   std::vector<TokenId> tokens;  // all that were generated, a stop token included
   Finish finish = Finish::cancelled;
   int prompt_tokens = 0;
