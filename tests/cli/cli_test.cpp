@@ -45,7 +45,8 @@ class Cli : public ::testing::Test {
       "added_tokens": [{"id": 0, "content": "<s>", "special": true}],
       "post_processor": {
         "type": "TemplateProcessing",
-        "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+        "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}},
+                   {"Sequence": {"id": "A", "type_id": 0}}],
         "special_tokens": {"<s>": {"ids": [0]}}}})");
     tokenizer["model"]["vocab"] = vocabulary;
     fs::copy(kLlama, model());
