@@ -106,9 +106,8 @@ void print_json(const Results& results, const DecodeResult* decode, const Model&
 void execute(const BenchCommand& command) {
   if (command.vision) return bench_vision(command);
   const BenchmarkOptions options = options_of(command);
-  const auto path = locate(command.model);
-  const Checkpoint checkpoint = open_checkpoint(path, command.model.files);
-  if (is_encoder(checkpoint.config)) return bench_embedder(path, command);
+  const Checkpoint checkpoint = open_checkpoint(locate(command.model), command.model.files);
+  if (is_encoder(checkpoint.config)) return bench_embedder(checkpoint, command);
   ModelArguments arguments = command.model;
   arguments.workload.streams = options.most_streams();
   arguments.workload.longest = options.longest_sequence();

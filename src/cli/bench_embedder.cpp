@@ -80,11 +80,11 @@ void print_json(const Results& results, const Timing& timing, const Backend& bac
 
 }  // namespace
 
-void bench_embedder(const std::filesystem::path& path, const BenchCommand& command) {
+void bench_embedder(const Checkpoint& checkpoint, const BenchCommand& command) {
   const int64_t tokens = command.options.prompt_tokens;
   if (tokens == 0) fail(Fault::usage, "--prompt 0 leaves nothing to embed");
   const auto embedder =
-      plan_embedder(path, command.model, tokens * std::ranges::max(command.streams));
+      plan_embedder(checkpoint, command.model, {}, tokens * std::ranges::max(command.streams));
   const Results results = measure(*embedder, command);
   if (!command.json) return print_text(results, embedder->backend());
   for (const Timing& timing : results.timings) print_json(results, timing, embedder->backend());

@@ -72,6 +72,8 @@ struct CorpusArguments {
 struct EmbedCommand {
   ModelArguments model;
   std::vector<std::string> texts;
+  std::vector<MediaFile> media;
+  bool join = false;  // the texts and the media are one input
   CorpusArguments corpus;
   std::optional<std::string> task;
   std::optional<std::string> title;

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -8,6 +10,7 @@
 #include "cli/console.h"
 #include "cli/embedding.h"
 #include "cli/inputs.h"
+#include "cli/media_inputs.h"
 #include "cli/vector_output.h"
 #include "engine/corpus_embedding.h"
 
@@ -21,8 +24,8 @@ int threads_of(const EmbedCommand& command) {
 /// One command's model and output. Ctrl-C leaves no file behind, not even a draft.
 class Embedding {
  public:
-  explicit Embedding(const EmbedCommand& command)
-      : embedder_(plan_embedder(locate(command.model), command.model)),
+  explicit Embedding(const EmbedCommand& command, const Senses& senses = {})
+      : embedder_(plan_embedder(command.model, senses)),
         dimensions_(embedder_->dimensions(command.dimensions)),
         job_{.prompt = embedder_->prompt(command.task, command.title),
              .overflow = command.truncate ? Overflow::truncate : Overflow::refuse,
@@ -30,21 +33,18 @@ class Embedding {
              .threads = threads_of(command)},
         output_(open_vector_output(command.out, dimensions_, job_.threads)) {}
 
-  void embed(const std::vector<std::string>& texts) {
-    const auto name_of = [](size_t index) { return fmt::format("text {}", index + 1); };
-    embedder_->tokenizer();  // its errors are no text's
-    std::vector<Sequence> inputs;
-    inputs.reserve(texts.size());
-    for (const std::string& text : texts) {
-      inputs.push_back(naming(name_of(inputs.size()), [&] {
-        return embedder_->tokenize(text, job_.prompt, job_.overflow);
-      }));
-    }
-    embedder_->encoder().load(progress());
-    std::vector<float> vectors(inputs.size() * dimensions_);
-    embedder_->embed(inputs, vectors, {.dimensions = dimensions_, .name_of = name_of});
-    output_->write(vectors, {});
-    commit();
+  /// The texts, and then the media.
+  void embed_each(const std::vector<std::string>& texts, const MediaInputs& media) {
+    for (const std::string& text : texts) add(fmt::format("text {}", inputs_.size() + 1), {text});
+    for (const MediaInputs::Input& input : media.inputs()) add(input.source.name(), {read(input)});
+    embed_added();
+  }
+
+  void embed_joined(const std::vector<std::string>& texts, const MediaInputs& media) {
+    std::vector<InputPart> parts{fmt::to_string(fmt::join(texts, " "))};
+    for (const MediaInputs::Input& input : media.inputs()) parts.emplace_back(read(input));
+    add("the joined input", parts);
+    embed_added();
   }
 
   void embed(CorpusReader& corpus) {
@@ -58,6 +58,29 @@ class Embedding {
   }
 
  private:
+  MediaItem read(const MediaInputs::Input& input) const {
+    MediaItem item = embedder_->read(input.source, input.medium);
+    note_clips(item);
+    return item;
+  }
+
+  void add(const std::string& name, const std::vector<InputPart>& parts) {
+    embedder_->tokenizer();  // its errors are no input's
+    names_.push_back(name);
+    inputs_.push_back(naming(
+        name, [&] { return embedder_->compose(parts, job_.prompt, job_.overflow, progress()); }));
+  }
+
+  void embed_added() {
+    embedder_->encoder().load(progress());
+    std::vector<float> vectors(inputs_.size() * dimensions_);
+    embedder_->embed(inputs_, vectors, {.dimensions = dimensions_, .name_of = [&](size_t index) {
+                                          return names_[index];
+                                        }});
+    output_->write(vectors, {});
+    commit();
+  }
+
   Progress progress() {
     return [this, bar = progress_bar()](std::string_view what, int64_t done, int64_t total) {
       check_interrupt();
@@ -91,18 +114,28 @@ class Embedding {
   CorpusJob job_;
   InterruptTrap interrupts_;
   std::unique_ptr<VectorOutput> output_;
+  std::vector<Sequence> inputs_;  // those of the command line
+  std::vector<std::string> names_;
 };
 
 }  // namespace
 
 void execute(const EmbedCommand& command) {
   const std::optional<std::string>& path = command.corpus.file;
+  const bool has_inputs = !command.texts.empty() || !command.media.empty();
   if (!path) {
-    if (command.texts.empty())
-      fail(Fault::usage, "embed needs a TEXT or --file; `--file -` reads standard input");
-    return Embedding(command).embed(command.texts);
+    if (!has_inputs) {
+      fail(Fault::usage, "embed needs a TEXT or --file, or media; `--file -` reads standard input");
+    }
+    const MediaInputs media(command.media);
+    Embedding embedding(command, media.senses());
+    if (command.join) return embedding.embed_joined(command.texts, media);
+    return embedding.embed_each(command.texts, media);
   }
-  if (!command.texts.empty()) fail(Fault::usage, "give either texts or --file, not both");
+  if (has_inputs || command.join) {
+    fail(Fault::usage,
+         "give either texts or --file, not both; --file takes no media and no --join");
+  }
   std::error_code ignored;
   if (command.out && std::filesystem::equivalent(*path, *command.out, ignored)) {
     fail(Fault::usage, "--out {} would replace the corpus itself", *command.out);

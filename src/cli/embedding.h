@@ -1,7 +1,6 @@
 // What the commands for embedding models and rerankers share.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 
@@ -11,10 +10,13 @@
 namespace quern::cli {
 
 /// Plans the model on its device, shows its notes, and reads no weight.
-std::unique_ptr<Embedder> plan_embedder(const std::filesystem::path& path,
-                                        const ModelArguments& arguments,
+std::unique_ptr<Embedder> plan_embedder(const Checkpoint& checkpoint,
+                                        const ModelArguments& arguments, const Senses& senses = {},
                                         std::optional<int64_t> total_tokens = {});
 
-void bench_embedder(const std::filesystem::path& path, const BenchCommand& command);
+/// Downloads the model if need be.
+std::unique_ptr<Embedder> plan_embedder(const ModelArguments& arguments, const Senses& senses = {});
+
+void bench_embedder(const Checkpoint& checkpoint, const BenchCommand& command);
 
 }  // namespace quern::cli

@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/embedding.h"
 #include "cli/inputs.h"
 #include "cli/inspect_media.h"
 #include "cli/json.h"
@@ -25,6 +26,24 @@ struct EncodingShare {
 struct Contents {
   int64_t parameters = 0;
   std::vector<EncodingShare> encodings;  // the largest first
+};
+
+/// What a decoder or an encoder is.
+struct Outline {
+  std::string family;
+  int layers = 0;
+  int vocabulary = 0;
+  int context = 0;
+  std::string output = "text";  // or "vectors" or "scores"
+  std::optional<int> dimensions;
+};
+
+/// How it would lie on a device.
+struct Placing {
+  const Backend& backend;
+  int context = 0;
+  Footprint footprint;  // with the towers'
+  Footprint towers;
 };
 
 Contents contents_of(const Checkpoint& checkpoint) {
@@ -62,7 +81,7 @@ std::vector<std::string> inputs_of(const Checkpoint& checkpoint) {
   return inputs;
 }
 
-void print_checkpoint(const Checkpoint& checkpoint, const Network& network) {
+void print_checkpoint(const Checkpoint& checkpoint, const Outline& outline) {
   const Contents contents = contents_of(checkpoint);
   std::vector<std::string> encodings;
   encodings.reserve(contents.encodings.size());
@@ -71,28 +90,30 @@ void print_checkpoint(const Checkpoint& checkpoint, const Network& network) {
   }
   print_row("path", checkpoint.path.string());
   print_row("format", checkpoint.format);
-  print_row("family", network.family);
+  print_row("family", outline.family);
   print_row("takes", fmt::format("{}", fmt::join(inputs_of(checkpoint), ", ")));
+  print_row("gives", outline.dimensions ? fmt::format("vectors of {}", *outline.dimensions)
+                                        : outline.output);
   print_row("parameters", format_count(contents.parameters));
   print_row("weights", fmt::format("{}", fmt::join(encodings, ", ")));
-  print_row("layers", std::to_string(network.layers));
-  print_row("vocabulary", std::to_string(network.vocabulary()));
-  print_row("trained for", fmt::format("{} tokens", network.context));
+  print_row("layers", std::to_string(outline.layers));
+  print_row("vocabulary", std::to_string(outline.vocabulary));
+  print_row("trained for", fmt::format("{} tokens", outline.context));
 }
 
-void print_plan(const Model& model) {
-  const Footprint& bytes = model.plan().footprint;
-  print_row("device", device_of(model.backend()));
-  print_row("context", fmt::format("{} tokens", model.context()));
+void print_plan(const Placing& placing) {
+  const Footprint& bytes = placing.footprint;
+  print_row("device", device_of(placing.backend));
+  print_row("context", fmt::format("{} tokens", placing.context));
   print_row("memory", fmt::format("{}: weights {}, cache {}, working space {}",
                                   format_bytes(bytes.total()), format_bytes(bytes.weights),
                                   format_bytes(bytes.cache), format_bytes(bytes.working)));
-  if (const int64_t towers = model.media_encoder().footprint().total(); towers > 0) {
+  if (const int64_t towers = placing.towers.total(); towers > 0) {
     print_row("towers", fmt::format("{} of that, loaded when media come", format_bytes(towers)));
   }
 }
 
-void print_json(const Checkpoint& checkpoint, const Model& model) {
+void print_json(const Checkpoint& checkpoint, const Outline& outline, const Placing& placing) {
   const Contents contents = contents_of(checkpoint);
   JsonObject encodings;
   for (const EncodingShare& share : contents.encodings) {
@@ -102,18 +123,46 @@ void print_json(const Checkpoint& checkpoint, const Model& model) {
   JsonObject json;
   json.add("path", checkpoint.path.string())
       .add("format", checkpoint.format)
-      .add("family", model.network().family)
+      .add("family", outline.family)
       .add("inputs", inputs_of(checkpoint))
+      .add("output", outline.output)
+      .add("dimensions", outline.dimensions)
       .add("parameters", contents.parameters)
       .add("encodings", encodings)
-      .add("layers", model.network().layers)
-      .add("vocabulary", model.vocabulary())
-      .add("trained_context", model.network().context);
-  add_device(json, model.backend());
-  json.add("context", model.context())
-      .add("footprint", json_of(model.plan().footprint))
-      .add("towers_footprint", json_of(model.media_encoder().footprint()));
+      .add("layers", outline.layers)
+      .add("vocabulary", outline.vocabulary)
+      .add("trained_context", outline.context);
+  add_device(json, placing.backend);
+  json.add("context", placing.context)
+      .add("footprint", json_of(placing.footprint))
+      .add("towers_footprint", json_of(placing.towers));
   print_line(json.text());
+}
+
+void inspect_decoder(const Checkpoint& checkpoint, const InspectCommand& command) {
+  const Network network = trace_network(checkpoint);
+  const Outline outline{network.family, network.layers, network.vocabulary(), network.context};
+  // Printed first, so that a model that will not fit is still described.
+  if (!command.json) print_checkpoint(checkpoint, outline);
+  const Model model = plan_with_towers(checkpoint, network, command.model);
+  const Placing placing{model.backend(), model.context(), model.plan().footprint,
+                        model.media_encoder().footprint()};
+  if (command.json) return print_json(checkpoint, outline, placing);
+  print_plan(placing);
+}
+
+void inspect_encoder(const Checkpoint& checkpoint, const InspectCommand& command) {
+  const auto embedder = plan_embedder(checkpoint, command.model, senses_of(checkpoint));
+  const EncoderNetwork& network = embedder->network();
+  Outline outline{network.family, network.layers, network.vocabulary, network.context,
+                  network.reranker ? "scores" : "vectors"};
+  if (!network.reranker) outline.dimensions = embedder->dimensions();
+  const Footprint towers = embedder->media_encoder().footprint();
+  const Placing placing{embedder->backend(), embedder->limit(),
+                        embedder->encoder().footprint() + towers, towers};
+  if (command.json) return print_json(checkpoint, outline, placing);
+  print_checkpoint(checkpoint, outline);
+  print_plan(placing);
 }
 
 }  // namespace
@@ -121,12 +170,7 @@ void print_json(const Checkpoint& checkpoint, const Model& model) {
 void execute(const InspectCommand& command) {
   if (names_media(command)) return inspect_media(command);
   const Checkpoint checkpoint = open_checkpoint(locate(command.model), command.model.files);
-  const Network network = trace_network(checkpoint);
-  if (command.json)
-    return print_json(checkpoint, plan_with_towers(checkpoint, network, command.model));
-  // Printed first, so that a model that will not fit is still described.
-  print_checkpoint(checkpoint, network);
-  print_plan(plan_with_towers(checkpoint, network, command.model));
+  (is_encoder(checkpoint.config) ? inspect_encoder : inspect_decoder)(checkpoint, command);
 }
 
 }  // namespace quern::cli

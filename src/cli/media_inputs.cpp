@@ -27,14 +27,17 @@ std::vector<MediaItem> MediaInputs::read(const Network& network,
   std::vector<MediaItem> items;
   for (const auto& [medium, source] : inputs_) {
     items.push_back(read_media(source, medium, network.towers, options));
-    if (const size_t clips = items.back().excerpts.size(); medium == Medium::audio && clips > 1) {
-      note(
-          fmt::format("{} is longer than the {} s that the model hears at once, so it goes in as "
-                      "{} clips, cut at pauses",
-                      source.name(), kLongestClip / kSampleRate, clips));
-    }
+    note_clips(items.back());
   }
   return items;
+}
+
+void note_clips(const MediaItem& item) {
+  if (item.medium != Medium::audio || item.excerpts.size() == 1) return;
+  note(
+      fmt::format("{} is longer than the {} s that the model hears at once, so it goes in as {} "
+                  "clips, cut at pauses",
+                  item.excerpts.front()->name, kLongestClip / kSampleRate, item.excerpts.size()));
 }
 
 Towers towers_for(const Checkpoint& checkpoint, const Senses& senses,

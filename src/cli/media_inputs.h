@@ -15,17 +15,22 @@ class MediaInputs {
  public:
   explicit MediaInputs(const std::vector<MediaFile>& files);
 
+  struct Input {
+    Medium medium;
+    MediaSource source;
+  };
+
+  const std::vector<Input>& inputs() const { return inputs_; }
   Senses senses() const;
   /// Decodes them for the network's towers.
   std::vector<MediaItem> read(const Network& network, const ModelArguments& arguments) const;
 
  private:
-  struct Input {
-    Medium medium;
-    MediaSource source;
-  };
   std::vector<Input> inputs_;
 };
+
+/// Says so if a recording became several clips.
+void note_clips(const MediaItem& item);
 
 /// With the budget of --image-tokens.
 Towers towers_for(const Checkpoint& checkpoint, const Senses& senses,

@@ -140,7 +140,8 @@ void add_image_tokens(const Arguments& args, const std::string& usual, ModelArgu
              });
 }
 
-void add_media(const Arguments& command, std::vector<MediaFile>& files, ModelArguments& model) {
+void add_media(const Arguments& command, std::vector<MediaFile>& files, ModelArguments& model,
+               const std::string& budgets = "280, and 70 for a frame") {
   const Arguments args = command.in_group("MEDIA (each file option may be repeated)");
   const auto add = [&](const std::string& flag, Medium medium, const std::string& help) {
     args.value(flag, "FILE", help,
@@ -149,7 +150,7 @@ void add_media(const Arguments& command, std::vector<MediaFile>& files, ModelArg
   add("--image", Medium::image, "A picture");
   add("--audio", Medium::audio, "A recording, or the sound of a video");
   add("--video", Medium::video, "Up to 32 frames of a video, without its sound");
-  add_image_tokens(args, "280, and 70 for a frame", model);
+  add_image_tokens(args, budgets, model);
 }
 
 void add_json(const Arguments& args, bool& json) {
@@ -246,7 +247,9 @@ void describe(const Arguments& args, EmbedCommand& embed) {
                }
                embed.out = v.text;
              });
+  args.flag("--join", "Make one input of all the texts, and then all the media", embed.join);
   add_corpus(args, embed.corpus);
+  add_media(args, embed.media, embed.model, "280, and 140 for a frame");
 }
 
 void describe(const Arguments& args, RerankCommand& rerank) {

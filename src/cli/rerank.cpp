@@ -61,7 +61,7 @@ void print_result(const Documents& documents, size_t index, float score, bool js
 
 void execute(const RerankCommand& command) {
   const Documents documents = documents_of(command);
-  const auto embedder = plan_embedder(locate(command.model), command.model);
+  const auto embedder = plan_embedder(command.model);
   const std::vector<float> scores = embedder->rerank(
       command.query, documents.texts, command.truncate ? Overflow::truncate : Overflow::refuse);
   for (const size_t index : ranking(scores, command.top)) {

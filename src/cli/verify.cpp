@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/embedding.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/media_inputs.h"
@@ -39,7 +40,7 @@ JsonObject json_of(const OpCheck& check) {
       .add("error", check.error);
 }
 
-void print_json(const Verification& result, const Model& model, double tolerance) {
+void print_json(const Verification& result, const Backend& backend, double tolerance) {
   std::vector<JsonObject> kernels;
   for (const OpCheck& check : worst_checks(result)) kernels.push_back(json_of(check));
   JsonObject json;
@@ -49,11 +50,11 @@ void print_json(const Verification& result, const Model& model, double tolerance
       .add("prompt_tokens", result.prompt_tokens)
       .add("tolerance", tolerance)
       .add("kernels", kernels);
-  add_device(json, model.backend());
+  add_device(json, backend);
   print_line(json.text());
 }
 
-void print_table(const Verification& result, const Model& model, double tolerance) {
+void print_table(const Verification& result, const Backend& backend, double tolerance) {
   print_line(fmt::format("{:<8}{:<36}{:<13}{}", "step", "kernel", "worst error", "at"));
   for (const OpCheck& check : worst_checks(result)) {
     print_line(
@@ -61,7 +62,19 @@ void print_table(const Verification& result, const Model& model, double toleranc
   }
   if (!result.passed) return;
   print_line(fmt::format("{} agrees with the reference: {} ops are within {:.2g}",
-                         device_of(model.backend()), result.checks.size(), tolerance));
+                         device_of(backend), result.checks.size(), tolerance));
+}
+
+void report(const Verification& result, const Backend& backend, const VerifyCommand& command) {
+  const double tolerance = command.options.tolerance;
+  (command.json ? print_json : print_table)(result, backend, tolerance);
+  if (result.passed) return;
+  const OpCheck& first = result.checks.back();
+  fail(Fault::device,
+       "{} departs from the reference at op {} of the {} step, {} at {}: row {} is off by {:.2g}, "
+       "where {:.2g} is allowed",
+       backend.name(), first.index, first.step, first.kernel, first.tensor, first.row, first.error,
+       tolerance);
 }
 
 }  // namespace
@@ -73,17 +86,12 @@ void execute(const VerifyCommand& command) {
   arguments.workload.longest = options.prompt_tokens.value_or(VerifyOptions::kPromptTokens) + 1;
   arguments.image_tokens = arguments.image_tokens.value_or(kTokenBudgets.front());
   const Checkpoint checkpoint = open_checkpoint(locate(arguments), arguments.files);
+  if (is_encoder(checkpoint.config)) {
+    const auto embedder = plan_embedder(checkpoint, arguments, senses_of(checkpoint));
+    return report(verify(*embedder, options, progress_bar()), embedder->backend(), command);
+  }
   Model model = plan_with_towers(checkpoint, trace_network(checkpoint), arguments);
-
-  const Verification result = verify(model, options, progress_bar());
-  (command.json ? print_json : print_table)(result, model, options.tolerance);
-  if (result.passed) return;
-  const OpCheck& first = result.checks.back();
-  fail(Fault::device,
-       "{} departs from the reference at op {} of the {} step, {} at {}: row {} is off by {:.2g}, "
-       "where {:.2g} is allowed",
-       model.backend().name(), first.index, first.step, first.kernel, first.tensor, first.row,
-       first.error, options.tolerance);
+  report(verify(model, options, progress_bar()), model.backend(), command);
 }
 
 }  // namespace quern::cli

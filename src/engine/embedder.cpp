@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <numeric>
 #include <ranges>
 #include <utility>
@@ -16,8 +17,10 @@ namespace {
 
 // A step has room for a vector in every so many tokens; shorter inputs leave it partly empty.
 constexpr int kTokensPerInput = 16;
+constexpr FrameSampling kFrames{.most = 32, .per_second = 1};
 
-EncoderWorkload workload_of(const EncoderNetwork& network, const EmbedderOptions& options) {
+EncoderWorkload workload_of(const EncoderNetwork& network, const EmbedderOptions& options,
+                            const MediaEncoder& towers) {
   if (options.context > network.positions) {
     fail(Fault::usage, "--context {} is beyond the model's {} positions", *options.context,
          network.positions);
@@ -26,6 +29,7 @@ EncoderWorkload workload_of(const EncoderNetwork& network, const EmbedderOptions
           .tokens_per_result = kTokensPerInput,
           .total = options.total,
           .memory = options.memory,
+          .reserved = towers.footprint().total(),
           .deterministic = options.deterministic};
 }
 
@@ -81,15 +85,15 @@ std::string document_name(size_t index) {
 
 Embedder::Embedder(const std::filesystem::path& path, std::unique_ptr<Backend> backend,
                    const EmbedderOptions& options)
-    : Embedder(trace_encoder(open_checkpoint(path, options.files)), path, std::move(backend),
-               options) {}
+    : Embedder(trace_encoder(open_checkpoint(path)), path, std::move(backend), options) {}
 
 Embedder::Embedder(EncoderNetwork network, std::filesystem::path path,
                    std::unique_ptr<Backend> backend, const EmbedderOptions& options)
     : path_(std::move(path)),
       backend_(std::move(backend)),
       network_(std::move(network)),
-      encoder_(network_.graph, *backend_, workload_of(network_, options)) {
+      media_encoder_(network_.towers, *backend_, options.memory),
+      encoder_(network_.graph, *backend_, workload_of(network_, options, media_encoder_)) {
   if (limit() > network_.context) {
     network_.notes.push_back(fmt::format("--context {} is beyond the model's limit of {} tokens",
                                          limit(), network_.context));
@@ -161,6 +165,43 @@ Sequence Embedder::tokenize(std::string_view text, const TaskPrompt& prompt,
 Sequence Embedder::sequence_of(std::vector<TokenId> tokens) const {
   const size_t count = tokens.size();
   return within_limit({std::move(tokens), std::vector<TokenId>(count), count}, 0, Overflow::refuse);
+}
+
+MediaItem Embedder::read(const MediaSource& source, Medium medium) const {
+  return read_media(source, medium, network_.towers,
+                    {.most_tokens = limit(), .frames = kFrames, .timestamps = false});
+}
+
+Sequence Embedder::compose(std::span<const InputPart> parts, const TaskPrompt& prompt,
+                           Overflow overflow, const Progress& progress) {
+  std::vector<TokenId> tokens;
+  std::vector<MediaItem> items;
+  std::string text = prompt.text;  // since the last item
+  for (const InputPart& part : parts) {
+    const auto* item = std::get_if<MediaItem>(&part);
+    if (item == nullptr) {
+      text += std::get<std::string>(part);
+      continue;
+    }
+    std::ranges::copy(encode(std::exchange(text, {})), std::back_inserter(tokens));
+    tokens.push_back(item->placeholder());
+    items.push_back(*item);
+  }
+  expand_placeholders(tokens, items, tokenizer());
+  const std::vector<TokenId> last_text = encode(text);
+  tokens.insert(tokens.end(), last_text.begin(), last_text.end());
+  FramedTokens framed = tokenizer().frame(tokens, limit());
+  if (framed.uncut_size > framed.ids.size() + last_text.size()) overflow = Overflow::refuse;
+
+  Sequence sequence = within_limit(std::move(framed), prompt.unpooled, overflow);
+  const auto media = std::make_shared<Placements>(find_placements(sequence.tokens, items));
+  media_encoder_.encode(*media, progress);
+  for (const auto& [position, excerpt] : *media) {
+    sequence.supplied.push_back(
+        {.first_row = position, .count = excerpt->tokens, .rows = excerpt->soft_tokens.data()});
+  }
+  sequence.owner = media;
+  return sequence;
 }
 
 Sequence Embedder::within_limit(FramedTokens tokens, int unpooled, Overflow overflow) const {

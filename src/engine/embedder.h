@@ -11,10 +11,12 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "base/error.h"
 #include "engine/encoder.h"
+#include "engine/media_encoder.h"
 #include "models/encoders.h"
 #include "text/tokenizer.h"
 
@@ -25,7 +27,6 @@ struct EmbedderOptions {
   std::optional<int64_t> total;   // no call will bring more tokens, so steps need be no larger
   std::optional<int64_t> memory;  // bytes; otherwise what the device has available
   bool deterministic = false;     // an input gives the same bits whatever comes with it
-  OpenOptions files;
 };
 
 /// What goes before each input of one kind.
@@ -36,6 +37,8 @@ struct TaskPrompt {
 
 /// What becomes of an input with more tokens than the limit.
 enum class Overflow : uint8_t { refuse, truncate };
+
+using InputPart = std::variant<std::string, MediaItem>;
 
 struct VectorOptions {
   std::optional<int> dimensions;  // keeps the leading numbers; a unit vector is normalised again
@@ -56,7 +59,8 @@ auto naming(const std::string& input, const Action& action) try {
 /// threads, also while one other thread is in a function that is not const.
 class Embedder {
  public:
-  /// Reads headers only. Refuses a model that generates text, naming `quern run`.
+  /// Reads headers only, and leaves out any towers. Refuses a model that generates text, naming
+  /// `quern run`.
   Embedder(const std::filesystem::path& path, std::unique_ptr<Backend> backend,
            const EmbedderOptions& options = {});
   /// `path` leads to the vocabulary.
@@ -69,6 +73,7 @@ class Embedder {
   const Backend& backend() const { return *backend_; }
   /// For loading with progress, the memory plan, profiling and verifying.
   Encoder& encoder() { return encoder_; }
+  MediaEncoder& media_encoder() { return media_encoder_; }
   /// The most tokens in an input, the prompt and special tokens included.
   int limit() const { return encoder_.longest(); }
   /// The length of the vectors. Fails on a length that the model cannot give, and for a reranker,
@@ -86,6 +91,13 @@ class Embedder {
   Sequence tokenize(std::string_view text, const TaskPrompt& prompt, Overflow overflow) const;
   /// Takes the ids as they are, and needs no tokenizer.
   Sequence sequence_of(std::vector<TokenId> tokens) const;
+
+  /// Decodes a picture, a recording or a video for the network's towers, and fails without one.
+  MediaItem read(const MediaSource& source, Medium medium) const;
+  /// One input of texts and media in this order. It runs the towers, loading them if need be.
+  /// Truncating never cuts into media.
+  Sequence compose(std::span<const InputPart> parts, const TaskPrompt& prompt, Overflow overflow,
+                   const Progress& progress = {});
 
   /// Fills `vectors`, [inputs, dimensions], in order. Fails rather than give a NaN.
   void embed(std::span<const Sequence> inputs, std::span<float> vectors,
@@ -107,6 +119,7 @@ class Embedder {
   std::filesystem::path path_;
   std::unique_ptr<Backend> backend_;
   EncoderNetwork network_;
+  MediaEncoder media_encoder_;
   Encoder encoder_;
   mutable std::mutex tokenizer_mutex_;
   mutable std::atomic<bool> tokenizer_read_ = false;  // spares tokenizing threads the lock

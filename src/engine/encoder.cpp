@@ -42,15 +42,16 @@ Encoder::Encoder(Graph graph, const Backend& backend, const EncoderWorkload& wor
   const int64_t available = backend.available_memory();
   const int64_t budget = std::min(available, workload.memory.value_or(available));
   const int smallest_step = std::max(longest_, kSmallestBucket);
+  const auto needed = [&] { return footprint_.total() + workload.reserved; };
   plan(first_step_tokens(backend, workload), workload);
-  while (footprint_.total() > budget && step_tokens() > smallest_step) {
+  while (needed() > budget && step_tokens() > smallest_step) {
     plan(std::max(step_tokens() / 2, smallest_step), workload);
   }
-  if (footprint_.total() <= budget) return;
+  if (needed() <= budget) return;
   const bool capped = budget < available;
   fail(Fault::out_of_memory,
        "{} needs {} (weights {}, working space {} for {} tokens) but {} {}: {}", workload.name,
-       format_bytes(footprint_.total()), format_bytes(footprint_.weights),
+       format_bytes(needed()), format_bytes(footprint_.weights),
        format_bytes(footprint_.cache + footprint_.working), longest_,
        capped ? "--memory allows" : backend.name() + " has only", format_bytes(budget),
        capped ? "raise --memory" : "use a smaller model or another --device");

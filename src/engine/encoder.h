@@ -37,6 +37,7 @@ struct EncoderWorkload {
   int tokens_per_result = 1;       // a step has room for a result in every so many rows
   std::optional<int64_t> total;    // no call will bring more rows, so steps need be no larger
   std::optional<int64_t> memory;   // bytes; otherwise what the device has available
+  int64_t reserved = 0;            // bytes of that which are kept for others
   bool deterministic = false;      // one sequence in each step
 };
 

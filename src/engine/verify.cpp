@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/numeric.h"
 #include "engine/devices.h"
 #include "engine/paged_cache.h"
 #include "engine/request.h"
@@ -231,6 +232,32 @@ Placements in_the_middle(Excerpt excerpt, int length) {
   return {{length / 4, std::make_shared<Excerpt>(std::move(excerpt))}};
 }
 
+/// Adds steps to a verification.
+class Checker {
+ public:
+  Checker(Verification& result, const VerifyOptions& options, const Progress& progress)
+      : result_(result), tolerance_(options.tolerance), progress_(progress) {}
+
+  bool passes(const std::string& step, const Stepper& device, const Stepper& reference) {
+    result_.passed = check_step(device, reference, step, tolerance_, result_.checks, progress_);
+    return result_.passed;
+  }
+
+  bool towers_pass(std::span<const Excerpt> excerpts, MediaEncoder& device,
+                   MediaEncoder& reference) {
+    return std::ranges::all_of(excerpts, [&](const Excerpt& excerpt) {
+      return passes(excerpt.is_picture() ? "vision" : "audio",
+                    tower_step(device, excerpt, progress_),
+                    tower_step(reference, excerpt, progress_));
+    });
+  }
+
+ private:
+  Verification& result_;
+  double tolerance_;
+  const Progress& progress_;
+};
+
 }  // namespace
 
 Verification verify(Model& model, const VerifyOptions& options, const Progress& progress) {
@@ -238,20 +265,11 @@ Verification verify(Model& model, const VerifyOptions& options, const Progress& 
   Model reference_model(model.network(), open_backend("reference", {.threads = options.threads}),
                         {.scored_rows = length, .context = length + 1});
   Verification result{.prompt_tokens = length};
-  const auto passes = [&](const std::string& step, const Stepper& device,
-                          const Stepper& reference) {
-    result.passed = check_step(device, reference, step, options.tolerance, result.checks, progress);
-    return result.passed;
-  };
+  Checker checker(result, options, progress);
 
   std::vector<Excerpt> excerpts = noise_for(model.network().towers);
-  for (const Excerpt& excerpt : excerpts) {
-    if (!passes(excerpt.is_picture() ? "vision" : "audio",
-                tower_step(model.media_encoder(), excerpt, progress),
-                tower_step(reference_model.media_encoder(), excerpt, progress))) {
-      return result;
-    }
-  }
+  if (!checker.towers_pass(excerpts, model.media_encoder(), reference_model.media_encoder()))
+    return result;
   Placements media;
   if (!excerpts.empty()) {
     model.media_encoder().encode(excerpts.front());
@@ -262,7 +280,35 @@ Verification verify(Model& model, const VerifyOptions& options, const Progress& 
   SequenceSteps reference(reference_model, progress);
   const std::vector<TokenId> tokens = random_tokens(length + 1, model.vocabulary(), 0);
   for (const auto& [step, end] : {std::pair("prompt", length), std::pair("decode", length + 1)}) {
-    if (!passes(step, device.up_to(end, tokens, media), reference.up_to(end, tokens, media))) break;
+    if (!checker.passes(step, device.up_to(end, tokens, media),
+                        reference.up_to(end, tokens, media)))
+      break;
+  }
+  return result;
+}
+
+Verification verify(Embedder& embedder, const VerifyOptions& options, const Progress& progress) {
+  const int length =
+      options.prompt_tokens.value_or(std::min(embedder.limit(), options.kPromptTokens));
+  std::vector<Sequence> inputs;
+  for (const int count : {length, ceil_div(length, 4)}) {
+    inputs.push_back(naming("the prompt", [&] {
+      return embedder.sequence_of(random_tokens(count, embedder.network().vocabulary, count));
+    }));
+  }
+  Encoder& encoder = embedder.encoder();
+  const Batch& batch = encoder.pack(inputs);
+  const auto backend = open_backend("reference", {.threads = options.threads});
+  MediaEncoder reference_towers(embedder.network().towers, *backend);
+  Encoder reference(embedder.network().graph, *backend,
+                    {.longest = batch.rows(Rows::tokens), .total = 0});
+
+  Verification result{.prompt_tokens = length};
+  Checker checker(result, options, progress);
+  if (checker.towers_pass(noise_for(embedder.network().towers), embedder.media_encoder(),
+                          reference_towers)) {
+    checker.passes("batch", {encoder.program(), encoder.load(progress), batch},
+                   {reference.program(), reference.load(progress), batch});
   }
   return result;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "engine/embedder.h"
 #include "engine/model.h"
 
 namespace quern {
@@ -22,7 +23,7 @@ struct VerifyOptions {
 };
 
 struct OpCheck {
-  std::string step;    // "vision", "audio", "prompt" or "decode"
+  std::string step;    // "vision", "audio", "prompt", "decode" or "batch"
   int index = 0;       // in the device's plan for that step
   std::string kernel;  // the same in every layer
   std::string tensor;  // a weight of this op, or else of one shortly before, that locates it
@@ -39,5 +40,8 @@ struct Verification {
 /// Runs any towers on noise, then a prompt step of random ids and a decode step after it. If the
 /// model has a tower, the middle of the prompt is soft tokens.
 Verification verify(Model& model, const VerifyOptions& options, const Progress& progress = {});
+/// Runs any towers on noise, and then one step of random ids: a prompt, and a shorter input.
+Verification verify(Embedder& embedder, const VerifyOptions& options,
+                    const Progress& progress = {});
 
 }  // namespace quern

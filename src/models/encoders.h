@@ -8,6 +8,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/sentence_modules.h"
 #include "graph/graph.h"
+#include "models/towers.h"
 
 namespace quern {
 
@@ -25,6 +26,7 @@ struct EncoderNetwork {
   bool reads_coordinates = false;
   bool reranker = false;  // takes a query and a document, and gives a score for the first row
   SentenceModules modules;
+  Towers towers;                   // none, unless the caller adds what `trace_towers` gives
   std::vector<std::string> notes;  // what users should know, a line each
 };
 

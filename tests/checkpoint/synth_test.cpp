@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "checkpoint/checkpoint.h"
+#include "models/encoders.h"
 #include "models/registry.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -90,6 +91,21 @@ TEST(Synth, WritesGemma4InEveryContainer) {
     EXPECT_EQ(generate_and_check(plan_gguf, preset, "Q4_0").format, "GGUF");
     EXPECT_EQ(generate_and_check(plan_safetensors, preset, "BF16").format, "safetensors");
     EXPECT_EQ(generate_and_check(plan_mlx, preset, "4bit").format, "MLX");
+  }
+}
+
+TEST(Synth, WritesBothEmbeddingGemmasInBothContainers) {
+  for (const char* preset : {"embeddinggemma-300m", "embeddinggemma-2"}) {
+    for (const char* format : {"gguf", "safetensors"}) {
+      const TemporaryFolder folder;
+      Order order{presets().at(preset).architecture, folder.path() / "out"};
+      order.model.layers = 2;
+      order.model.vocabulary = 512;
+      write_files(plan_embedding_gemma(order, format), 0, 2);
+      const EncoderNetwork network = trace_encoder(open_checkpoint(order.out));
+      EXPECT_EQ(network.graph.values[network.graph.output].width, 768) << preset << " " << format;
+      EXPECT_THAT(network.notes, ::testing::IsEmpty());
+    }
   }
 }
 

@@ -199,6 +199,25 @@ TEST_F(Embed, MemoryStaysFlatAsTheCorpusGrowsTenfold) {
   EXPECT_LT(peak_bytes(80'000), small + 4'000'000);
 }
 
+TEST_F(Embed, GivesAVectorForEachFileOrOneForAll) {
+  const std::string model = "tests/fixtures/encoders/gemma2";
+  const Words picture{"--image", "tests/fixtures/models/gemma4-media/wide.png"};
+  const Words clip{"--audio", "tests/fixtures/models/gemma4-media/clip.wav"};
+  const Words all = Words{model, "a mill"} + clip + picture;
+  const std::vector<json> rows = embed(all);
+  ASSERT_EQ(rows.size(), 3);
+  EXPECT_THAT(rows[1].at("embedding").get<Vector>(), is_near(vector_of(Words{model} + clip)));
+  EXPECT_THAT(rows[2].at("embedding").get<Vector>(), is_near(vector_of(Words{model} + picture)));
+  EXPECT_EQ(embed(all + Words{"--join"}).size(), 1);
+  expect_refusal(Words{"embed", kGemma} + picture, 1, "has no vision tower");
+}
+
+TEST(Encoders, CanBeInspectedAndVerified) {
+  EXPECT_EQ(json_of({"inspect", kBert}).at("dimensions"), kBertWidth);
+  EXPECT_EQ(json_of({"inspect", kReranker}).at("output"), "scores");
+  EXPECT_EQ(json_of({"verify", kGemma}).at("passed"), true);
+}
+
 TEST_F(Embed, RefusesWhatCannotBeRight) {
   const std::string file = folder_.write("a.jsonl", "\"a\"\n");
   expect_refusal({"embed", kBert}, 2, "needs a TEXT");

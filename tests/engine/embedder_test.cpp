@@ -135,6 +135,22 @@ TEST(Embedder, RanksByCosineWithoutAReranker) {
             "the query with document 2 has 193 tokens, but the model takes 192");
 }
 
+TEST(Embedder, NeverCutsOrIgnoresMedia) {
+  const MediaSource clip("tests/fixtures/models/gemma4-media/clip.wav");
+  EXPECT_THAT(error_of([&] { open("gemma2").read(clip, Medium::audio); }),
+              HasSubstr("without a tower"));
+  const Checkpoint checkpoint = open_checkpoint(kEncoders / "gemma2");
+  EncoderNetwork network = trace_encoder(checkpoint);
+  network.towers = trace_towers(checkpoint, {.hearing = true});
+  Embedder embedder(network, checkpoint.path, open_backend("cpu", {}), {.context = 36});
+  const MediaItem item = embedder.read(clip, Medium::audio);  // 30 tokens, and 2 around them
+  const auto compose = [&](const std::vector<InputPart>& parts) {
+    return embedder.compose(parts, {}, Overflow::truncate);
+  };
+  EXPECT_EQ(compose({"ab", item, "cdef"}).tokens, compose({"ab", item}).tokens);
+  EXPECT_EQ(error_of([&] { compose({"abc", item}); }), "has 37 tokens, but the model takes 36");
+}
+
 TEST(Embedder, NamesTheRightCommand) {
   const auto run = [](const std::string& name) {
     return error_of([&] { trace_network(open_checkpoint(kEncoders / name)); });

@@ -145,6 +145,17 @@ TEST_F(HubDownload, FetchesTheProcessorsSettings) {
   EXPECT_THAT(names_in(locate(kModel)), ::testing::Contains("processor_config.json"));
 }
 
+TEST_F(HubDownload, FetchesTheModulesOfSentenceTransformers) {
+  const std::set<std::string> needed{
+      "modules.json",          "sentence_bert_config.json", "config_sentence_transformers.json",
+      "1_Pooling/config.json", "2_Dense/config.json",       "2_Dense/model.safetensors"};
+  for (const std::string& name : needed) hub_.files[name] = name;
+  hub_.files["2_Dense/pytorch_model.bin"] = hub_.files["onnx/config.json"] = "unneeded";
+  const std::set<std::string> fetched = names_in(locate(kModel));
+  EXPECT_THAT(fetched, ::testing::IsSupersetOf(needed));
+  EXPECT_THAT(fetched, SizeIs(needed.size() + 4));
+}
+
 TEST_F(HubDownload, PullUpdatesOnlyOnceTheNewCommitIsWhole) {
   const fs::path earlier = locate(kModel);
   hub_.commit.assign(40, 'b');

@@ -248,6 +248,8 @@ def describe_gemma1(writer, config):
     describe_gemma(writer, config, "llama", 256)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_sliding_window_pattern(2)
+    writer.add_dense_features_dims("dense_2", 48, 96)
+    writer.add_dense_features_dims("dense_3", 96, 48)
     writer.add_token_scores([-float(index) for index in range(len(VOCABULARY))])
 
 
@@ -278,6 +280,7 @@ def describe_bert(writer, config):
         [gguf.TokenType.CONTROL if "[" in piece else gguf.TokenType.NORMAL for piece in WORD_PIECES]
     )
     writer.add_unk_token_id(WORD_PIECES.index("[UNK]"))
+    writer.add_mask_token_id(WORD_PIECES.index("[MASK]"))
     writer.add_bos_token_id(WORD_PIECES.index("[CLS]"))
     writer.add_sep_token_id(WORD_PIECES.index("[SEP]"))
 

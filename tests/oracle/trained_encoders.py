@@ -39,11 +39,9 @@ def main():
     answers = text_answers(model, [long_text(60)], "document")
     assert len(answers["ids"]) > 2 * 512 + 2
     save("trained-gemma2-long", answers)
-    media = [{"image": Image.open(MEDIA / "wide.png")}, {"audio": read_clip()}]
-    save(
-        "trained-gemma2-media",
-        {"vectors": torch.cat([vectors_of(model, [part]) for part in media])},
-    )
+    model[0].processor.image_processor.max_soft_tokens = 70  # the smallest budget, to save time
+    media = {"picture": {"image": Image.open(MEDIA / "wide.png")}, "clip": {"audio": read_clip()}}
+    save("trained-gemma2-media", {name: vectors_of(model, [part]) for name, part in media.items()})
 
 
 if __name__ == "__main__":

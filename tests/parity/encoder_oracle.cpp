@@ -52,4 +52,15 @@ std::vector<float> embed_alone(Embedder& embedder, std::span<const Sequence> inp
   return vectors;
 }
 
+MediaItem read_part(const Embedder& embedder, const std::string& file, Medium medium) {
+  return embedder.read(MediaSource(kTinyModels / "gemma4-media" / file), medium);
+}
+
+EncoderNetwork trace_with_towers(const std::filesystem::path& path) {
+  const Checkpoint checkpoint = open_checkpoint(path);
+  EncoderNetwork network = trace_encoder(checkpoint);
+  network.towers = trace_towers(checkpoint, senses_of(checkpoint));
+  return network;
+}
+
 }  // namespace quern::testing

@@ -35,4 +35,10 @@ std::vector<TokenId> joined_tokens(std::span<const Sequence> inputs);
 std::vector<float> embed_together(Embedder& embedder, std::span<const Sequence> inputs);
 std::vector<float> embed_alone(Embedder& embedder, std::span<const Sequence> inputs);
 
+/// A file of the tiny Gemma 4 models' media.
+MediaItem read_part(const Embedder& embedder, const std::string& file, Medium medium);
+
+/// Opens a model with all its towers.
+EncoderNetwork trace_with_towers(const std::filesystem::path& path);
+
 }  // namespace quern::testing

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "engine/devices.h"
+#include "engine/verify.h"
 #include "parity/encoder_oracle.h"
 #include "support/files.h"
 
@@ -17,10 +18,10 @@ namespace fs = std::filesystem;
 
 constexpr int kRadius = 4;
 
-using Change = std::function<void(EncoderNetwork&)>;
+using NetworkChange = std::function<void(EncoderNetwork&)>;
 
 template <typename Kind>
-Change each_op(const std::function<void(Kind&)>& change) {
+NetworkChange each_op(const std::function<void(Kind&)>& change) {
   return [=](EncoderNetwork& network) {
     for (Op& op : network.graph.ops) {
       if (auto* found = std::get_if<Kind>(&op)) change(*found);
@@ -29,7 +30,7 @@ Change each_op(const std::function<void(Kind&)>& change) {
 }
 
 // Each number of the weights whose names hold `part` becomes factor * number + offset.
-Change rescale(const std::string& part, float factor, float offset = 0) {
+NetworkChange rescale(const std::string& part, float factor, float offset = 0) {
   return [=](EncoderNetwork& network) {
     for (Weight& weight : network.graph.weights) {
       if (weight.name.find(part) == std::string::npos) continue;
@@ -53,9 +54,9 @@ class Fixture {
     path_ = folder_.path();
   }
 
-  Embedder open(const std::string& device, const Change& change = {},
+  Embedder open(const std::string& device, const NetworkChange& change = {},
                 const EmbedderOptions& options = {}) const {
-    EncoderNetwork network = trace_encoder(open_checkpoint(path_));
+    EncoderNetwork network = trace_with_towers(path_);
     if (change) change(network);
     return {std::move(network), path_, open_backend(device, {}), options};
   }
@@ -150,9 +151,9 @@ INSTANTIATE_TEST_SUITE_P(, TinyBatch,
                          on_all_devices({"gemma1", "gemma2", "bert+poolings", "bert-q8.gguf"}),
                          name_of);
 
-class TinyGemma : public OnDevice {};
+class TinyEmbeddingGemma : public OnDevice {};
 
-TEST_P(TinyGemma, SeesExactlyItsRadiusToEachSide) {
+TEST_P(TinyEmbeddingGemma, SeesExactlyItsRadiusToEachSide) {
   // Ends the network at the projection after its first attention, which is local.
   const auto stop_early = [](EncoderNetwork& network) {
     Graph& graph = network.graph;
@@ -186,7 +187,7 @@ TEST_P(TinyGemma, SeesExactlyItsRadiusToEachSide) {
   }
 }
 
-TEST_P(TinyGemma, KeepsValuesBeyondTheRangeOfF16) {
+TEST_P(TinyEmbeddingGemma, KeepsValuesBeyondTheRangeOfF16) {
   Embedder embedder = fixture_.open(device_, [](EncoderNetwork& network) {
     constexpr float kLoud = 0x1p18F;  // a power of two, so the answers stay the same
     rescale("up_proj", kLoud)(network);
@@ -199,9 +200,52 @@ TEST_P(TinyGemma, KeepsValuesBeyondTheRangeOfF16) {
   expect_answers(embed_together(embedder, inputs), inputs.size());
 }
 
-INSTANTIATE_TEST_SUITE_P(, TinyGemma,
+INSTANTIATE_TEST_SUITE_P(, TinyEmbeddingGemma,
                          on_all_devices({"gemma1", "gemma1-q8.gguf", "gemma2", "gemma2-q8.gguf"}),
                          name_of);
+
+class TinyMediaEncoder : public OnDevice {};
+
+TEST_P(TinyMediaEncoder, MatchesSentenceTransformers) {
+  Embedder embedder = fixture_.open(device_);
+  const MediaItem wide = read_part(embedder, "wide.png", Medium::image);
+  const MediaItem clip = read_part(embedder, "clip.wav", Medium::audio);
+  MediaItem video{Medium::video};
+  for (const char* file : {"frame-0.png", "frame-1.png"}) {
+    const Frame frame{decode_picture(MediaSource(kTinyModels / "gemma4-media" / file))};
+    const auto& excerpt = video.excerpts.emplace_back(
+        std::make_shared<Excerpt>(frame_excerpt(file, frame, *embedder.network().towers.vision)));
+    excerpt->second.reset();
+  }
+  std::vector<Sequence> inputs;
+  for (const auto& parts :
+       std::vector<std::vector<InputPart>>{{wide},
+                                           {read_part(embedder, "tall.png", Medium::image)},
+                                           {clip},
+                                           {"a mill", clip, wide},
+                                           {video}}) {
+    inputs.push_back(embedder.compose(parts, {}, Overflow::refuse));
+  }
+  const EncoderAnswers answers("gemma2.media");
+  const std::vector<float> expected = answers.floats("vectors");
+  expect_close(device_, embed_together(embedder, inputs), expected, inputs.size(),
+               kTunedToOracleBf16 * answers.floats("bf16_error").front());
+  // A model that ignored its pictures would not pass.
+  const auto second = expected.begin() + embedder.dimensions();
+  EXPECT_GT(
+      compare_rows({expected.begin(), second}, {second, second + embedder.dimensions()}, 1).worst,
+      2 * kTunedMedianRow);
+}
+
+TEST_P(TinyMediaEncoder, AgreesWithTheReferenceOpByOp) {
+  Embedder embedder = fixture_.open(device_);
+  const Verification result = verify(embedder, {});
+  EXPECT_TRUE(result.passed) << result.checks.back().kernel;
+  EXPECT_EQ(result.checks.front().step, "vision");
+  EXPECT_EQ(result.checks.back().step, "batch");
+}
+
+INSTANTIATE_TEST_SUITE_P(, TinyMediaEncoder, on_all_devices({"gemma2"}), name_of);
 
 class TinyReranker : public OnDevice {};
 
@@ -223,11 +267,11 @@ INSTANTIATE_TEST_SUITE_P(, TinyReranker, on_all_devices({"reranker"}), name_of);
 struct Mistake {
   std::string fixture;
   std::string name;
-  Change network;
+  NetworkChange network;
   std::function<void(std::vector<TokenId>&)> tokens;
 };
 
-Change set_radius(int radius) {
+NetworkChange set_radius(int radius) {
   return each_op<op::Attention>([=](op::Attention& attention) {
     if (attention.window.behind == kRadius) attention.window = {radius, radius};
   });
@@ -235,7 +279,7 @@ Change set_radius(int radius) {
 
 // Takes out the ops of one kind that have a weight whose name holds `part`.
 template <typename Kind>
-Change skip(const std::string& part) {
+NetworkChange skip(const std::string& part) {
   return [=](EncoderNetwork& network) {
     for (Op& op : network.graph.ops) {
       const auto* found = std::get_if<Kind>(&op);
@@ -248,7 +292,7 @@ Change skip(const std::string& part) {
 }
 
 std::vector<Mistake> all_mistakes() {
-  const Change causal = each_op<op::Attention>([](auto& op) { op.window.ahead = 0; });
+  const NetworkChange causal = each_op<op::Attention>([](auto& op) { op.window.ahead = 0; });
   const auto scale_scores = [](float scale) {
     return each_op<op::Attention>([=](auto& op) { op.scale = scale; });
   };

@@ -28,7 +28,7 @@ double cosine(std::span<const float> left, std::span<const float> right) {
 class TrainedEncoder : public ::testing::TestWithParam<std::string> {
  protected:
   /// Skips the test unless it can open the model.
-  void open(const std::string& name, const EmbedderOptions& options = {}) {
+  void open(const std::string& name) {
     if (const auto reason = why_unavailable(GetParam())) GTEST_SKIP() << *reason;
     if (name == kGemma2 && !environment("QUERN_SLOW_TESTS")) {
       GTEST_SKIP() << "set QUERN_SLOW_TESTS=1 to run " << name;
@@ -42,7 +42,9 @@ class TrainedEncoder : public ::testing::TestWithParam<std::string> {
     } catch (const Error& error) {
       GTEST_SKIP() << error.what();
     }
-    embedder_.emplace(path, open_backend(GetParam(), {}), options);
+    EncoderNetwork network = trace_with_towers(path);
+    if (network.towers.vision) network.towers.vision->picture_budget = kTokenBudgets.front();
+    embedder_.emplace(std::move(network), path, open_backend(GetParam(), {}));
   }
 
   // Lengths count too, since a cosine would pass a vector that was never normalised.
@@ -74,6 +76,13 @@ class TrainedEncoder : public ::testing::TestWithParam<std::string> {
     expect_close(embed_alone(*embedder_, inputs), expected, embedder_->dimensions());
   }
 
+  void expect_media(const std::string& file, Medium medium, const std::string& answer) {
+    const std::vector<InputPart> parts{read_part(*embedder_, file, medium)};
+    const Sequence input = embedder_->compose(parts, {}, Overflow::refuse);
+    expect_close(embed_together(*embedder_, {&input, 1}),
+                 EncoderAnswers("trained-gemma2-media").floats(answer), embedder_->dimensions());
+  }
+
   std::optional<Embedder> embedder_;
 };
 
@@ -98,6 +107,16 @@ TEST_P(TrainedEncoder, Gemma2EmbedsShortTexts) {
 TEST_P(TrainedEncoder, Gemma2EmbedsPastTwiceItsWindow) {
   open(kGemma2);
   if (embedder_) expect_texts("trained-gemma2-long");
+}
+
+TEST_P(TrainedEncoder, Gemma2EmbedsAClip) {
+  open(kGemma2);
+  if (embedder_) expect_media("clip.wav", Medium::audio, "clip");
+}
+
+TEST_P(TrainedEncoder, Gemma2EmbedsAPicture) {
+  open(kGemma2);
+  if (embedder_) expect_media("wide.png", Medium::image, "picture");
 }
 
 INSTANTIATE_TEST_SUITE_P(, TrainedEncoder, ::testing::ValuesIn(kDevices),
