@@ -1,13 +1,10 @@
 #include "cli/inputs.h"
 
 #include <array>
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
-#include <memory>
 #include <utility>
 
 #include "base/error.h"
+#include "base/input_file.h"
 #include "base/system.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/hub.h"
@@ -17,18 +14,18 @@
 namespace quern::cli {
 namespace {
 
-std::string read_all(std::FILE* file, std::string_view name) {
+std::string read_all(const std::string& path) {
   constexpr int64_t kMostBytes = 256'000'000;  // far past any context; a pipe may never end
+  InputFile file(path);
   std::string text;
   std::array<char, 1 << 16> block{};
-  while (const size_t count = std::fread(block.data(), 1, block.size(), file)) {
+  while (const size_t count = file.read(block)) {
     text.append(block.data(), count);
     if (std::ssize(text) > kMostBytes) {
       fail(Fault::bad_input, "{} holds more than {}, which is the most that quern reads as text",
-           name, format_bytes(kMostBytes));
+           file.name(), format_bytes(kMostBytes));
     }
   }
-  if (std::ferror(file) != 0) fail(Fault::io, "cannot read {}: {}", name, std::strerror(errno));
   return text;
 }
 
@@ -64,17 +61,13 @@ JsonObject json_of(const Footprint& footprint) {
 }
 
 std::string read_standard_input() {
-  return read_all(stdin, "standard input");
+  return read_all("-");
 }
 
 std::string read_text(const TextArguments& input, const char* otherwise) {
   if (input.text) return *input.text;
   if (!input.file) fail(Fault::usage, "{}", otherwise);
-  if (*input.file == "-") return read_standard_input();
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(input.file->c_str(), "rb"),
-                                                             std::fclose);
-  if (!file) fail(Fault::io, "cannot read {}: {}", *input.file, std::strerror(errno));
-  return read_all(file.get(), *input.file);
+  return read_all(*input.file);
 }
 
 }  // namespace quern::cli
