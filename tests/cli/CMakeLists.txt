@@ -3,6 +3,7 @@ quern_test(cli
   cli_test.cpp
   embed_test.cpp
   inspect_media_test.cpp
+  media_test.cpp
   process.cpp
   tools_test.cpp
   USES nlohmann_json::nlohmann_json)

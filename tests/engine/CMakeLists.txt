@@ -1,2 +1,3 @@
-quern_test(engine doubles.cpp embedder_test.cpp model_test.cpp prompter_test.cpp scheduler_test.cpp
+quern_test(engine doubles.cpp embedder_test.cpp
+  media_test.cpp model_test.cpp prompter_test.cpp scheduler_test.cpp
   USES quern_engine quern_allocations)

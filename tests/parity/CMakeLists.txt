@@ -1,6 +1,9 @@
 quern_test(parity
   broken_features_test.cpp
+  broken_towers_test.cpp
   encoder_oracle.cpp
+  media_oracle.cpp
+  media_test.cpp
   oracle.cpp
   tiny_encoders_test.cpp
   tiny_models_test.cpp

@@ -2,22 +2,12 @@
 // past even the loosest bound, that of the tuned backends.
 #include <gtest/gtest.h>
 
-#include <functional>
-#include <span>
-
 #include "checkpoint/views.h"
+#include "parity/changes.h"
 #include "parity/oracle.h"
 
 namespace quern::testing {
 namespace {
-
-using Change = std::function<void(Checkpoint&)>;
-
-Config with(Config config, std::span<const std::string> path, const Config::Value& value) {
-  config.set(path[0],
-             path.size() == 1 ? value : with(config.section(path[0]), path.subspan(1), value));
-  return config;
-}
 
 Change set(const std::string& key, const Config::Value& value) {
   return [=](Checkpoint& checkpoint) { checkpoint.config.set(key, value); };
@@ -26,7 +16,7 @@ Change set(const std::string& key, const Config::Value& value) {
 // Sets a key of Gemma 4's `text_config`, or of the section that `path` leads to within it.
 Change set_text(std::vector<std::string> path, const Config::Value& value) {
   path.insert(path.begin(), "text_config");
-  return [=](Checkpoint& checkpoint) { checkpoint.config = with(checkpoint.config, path, value); };
+  return set_within(path, value);
 }
 
 Change set_rope(const std::string& key, const Config::Value& value) {
@@ -37,22 +27,6 @@ Change set_rope(const std::string& key, const Config::Value& value) {
     rope.set(key, value);
     config.set(section, rope);
   };
-}
-
-// Changes the tensors whose names end in `suffix`, in every layer.
-Change edit(const std::string& suffix, const std::function<void(Weight&)>& action) {
-  return [=](Checkpoint& checkpoint) {
-    for (auto& [name, weight] : checkpoint.tensors) {
-      if (name.ends_with(suffix)) action(weight);
-    }
-  };
-}
-
-Change fill(const std::string& suffix, float value) {
-  return edit(suffix, [=](Weight& weight) {
-    weight =
-        float_weight(weight.name, weight.rows, std::vector(weight.rows * weight.columns, value));
-  });
 }
 
 void swap_gate_and_up(Checkpoint& checkpoint) {

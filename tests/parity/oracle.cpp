@@ -28,6 +28,11 @@ TinyAnswers::TinyAnswers(const std::string& name) {
   bf16_error = read_answer<float>(file, "bf16_error").front();
 }
 
+bool has_float_weights(const Checkpoint& checkpoint) {
+  return std::ranges::all_of(
+      checkpoint.tensors, [](const auto& named) { return is_float(named.second.encoding.type); });
+}
+
 std::optional<std::string> why_unavailable(const std::string& device) {
   try {
     open_backend(device, {});

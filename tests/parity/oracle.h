@@ -38,6 +38,8 @@ struct TinyAnswers {
   double bf16_error = 0;  // the median row of the oracle itself, run in bf16
 };
 
+bool has_float_weights(const Checkpoint& checkpoint);
+
 /// Why the device cannot be opened on this machine, if it cannot.
 std::optional<std::string> why_unavailable(const std::string& device);
 

@@ -2,8 +2,6 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include <algorithm>
-
 #include "parity/oracle.h"
 
 namespace quern::testing {
@@ -32,11 +30,6 @@ std::vector<Fixture> all_fixtures() {
         {{kind, kind}, {kind + "-mlx", kind + "-mlx"}, {kind + "-q4.gguf", kind + "-q4"}});
   }
   return fixtures;
-}
-
-bool has_float_weights(const Checkpoint& checkpoint) {
-  return std::ranges::all_of(
-      checkpoint.tensors, [](const auto& named) { return is_float(named.second.encoding.type); });
 }
 
 class TinyModel : public ::testing::TestWithParam<std::tuple<std::string, Fixture>> {
