@@ -142,27 +142,12 @@ class GgufTranslator {
     nest_first_generation(config_);
   }
 
-  // Files disagree on how to list what varies by layer, so that is read off the tensors.
   void second_generation() {
     gemma();
-    const int local_head = count("attention.key_length_swa");
-    const int global_head = count("attention.key_length");
     config_.set("model_type", "embedding_gemma2");
-    config_.set("head_dim", local_head);
-    config_.set("global_head_dim", global_head);
-    config_.set("layer_types", layer_types(config_, [&](int layer) {
-                  const std::string self_attn = fmt::format("model.layers.{}.self_attn.", layer);
-                  const int64_t head = tensor(self_attn + "q_norm.weight").columns;
-                  const bool global = head != local_head;
-                  config_.set(global ? "num_global_key_value_heads" : "num_key_value_heads",
-                              tensor(self_attn + "k_proj.weight").rows / head);
-                  return global;
-                }));
-    if (local_head == global_head) {
-      fail(Fault::unsupported,
-           "{}: local and global layers both have heads of {}; expected two sizes",
-           metadata_.source(), local_head);
-    }
+    config_.set("head_dim", count("attention.key_length_swa"));
+    config_.set("global_head_dim", count("attention.key_length"));
+    read_layers_off_tensors();
     config_.set("hidden_size_per_layer_input", count("embedding_length_per_layer_input"));
     config_.set("embedding_dim", count("embedding_length_out"));
     set_radius(config_, count("attention.sliding_window") / 2);
@@ -187,6 +172,26 @@ class GgufTranslator {
            metadata_.source(), prefix_, type);
     }
     return kModes[type];
+  }
+
+  // Files disagree on how to list what varies by layer, but a head's size tells a layer's kind.
+  void read_layers_off_tensors() {
+    const int local_head = config_.count("head_dim");
+    if (local_head == config_.count("global_head_dim")) {
+      fail(Fault::unsupported,
+           "{}: local and global layers both have heads of {}; expected two sizes",
+           metadata_.source(), local_head);
+    }
+    std::vector<bool> global;
+    for (int layer = 0; layer < count("block_count"); ++layer) {
+      const std::string self_attn = fmt::format("model.layers.{}.self_attn.", layer);
+      const int64_t head = tensor(self_attn + "q_norm.weight").columns;
+      global.push_back(head != local_head);
+      config_.set(global.back() ? "num_global_key_value_heads" : "num_key_value_heads",
+                  tensor(self_attn + "k_proj.weight").rows / head);
+    }
+    config_.set("layer_types",
+                layer_types(config_, [&](int layer) -> bool { return global[layer]; }));
   }
 
   void gemma() {

@@ -249,7 +249,7 @@ void describe(const Arguments& args, EmbedCommand& embed) {
              });
   args.flag("--join", "Make one input of all the texts, and then all the media", embed.join);
   add_corpus(args, embed.corpus);
-  add_media(args, embed.media, embed.model, "280, and 140 for a frame");
+  add_media(args, embed.media, embed.model, "280, and the model's for a frame");
 }
 
 void describe(const Arguments& args, RerankCommand& rerank) {

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "base/system.h"
@@ -20,7 +21,8 @@ constexpr const char* kGemma2 = "google/embeddinggemma-2";
 
 double cosine(std::span<const float> left, std::span<const float> right) {
   const auto dot = [](std::span<const float> one, std::span<const float> other) {
-    return std::inner_product(one.begin(), one.end(), other.begin(), 0.0);
+    return std::inner_product(one.begin(), one.end(), other.begin(), 0.0, std::plus(),
+                              std::multiplies<double>());
   };
   return dot(left, right) / std::sqrt(dot(left, left) * dot(right, right));
 }
