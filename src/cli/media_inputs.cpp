@@ -52,13 +52,13 @@ Towers towers_for(const Checkpoint& checkpoint, const Senses& senses,
 Model plan_with_towers(const Checkpoint& checkpoint, const Network& network,
                        const ModelArguments& arguments) {
   if (const Senses senses = senses_of(checkpoint); senses.sight || senses.hearing) {
-    Network whole = network;
-    whole.towers = towers_for(checkpoint, senses, arguments);
     try {
+      Network whole = network;
+      whole.towers = towers_for(checkpoint, senses, arguments);
       return plan_model(std::move(whole), arguments);
     } catch (const Error& error) {
-      if (error.fault() != Fault::out_of_memory) throw;
-      note(fmt::format("leaving out pictures and sound, since with them {}", error.what()));
+      if (error.fault() == Fault::device) throw;
+      note(fmt::format("leaving out pictures and sound: {}", error.what()));
     }
   }
   return plan_model(network, arguments);

@@ -36,7 +36,7 @@ void note_clips(const MediaItem& item);
 Towers towers_for(const Checkpoint& checkpoint, const Senses& senses,
                   const ModelArguments& arguments);
 
-/// Plans for all the towers that the checkpoint has, or with a note for none if they do not fit.
+/// Plans for all the towers that the checkpoint has, or, with a note, for none if they cannot run.
 Model plan_with_towers(const Checkpoint& checkpoint, const Network& network,
                        const ModelArguments& arguments);
 

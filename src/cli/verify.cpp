@@ -1,6 +1,7 @@
 #include "engine/verify.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -90,7 +91,9 @@ void execute(const VerifyCommand& command) {
     const auto embedder = plan_embedder(checkpoint, arguments, senses_of(checkpoint));
     return report(verify(*embedder, options, progress_bar()), embedder->backend(), command);
   }
-  Model model = plan_with_towers(checkpoint, trace_network(checkpoint), arguments);
+  Network network = trace_network(checkpoint);
+  network.towers = towers_for(checkpoint, senses_of(checkpoint), arguments);
+  Model model = plan_model(std::move(network), arguments);
   report(verify(model, options, progress_bar()), model.backend(), command);
 }
 

@@ -64,7 +64,8 @@ Score score(Model& model, std::span<const TokenId> tokens, const LogitsSink& sin
       const auto row_logits = std::span(logits).subspan(row * width, width);
       const double normalizer = log_sum_exp(row_logits);
       if (!std::isfinite(normalizer)) fail_on_logits(done + 1);
-      if (++done == length || is_soft(media, done)) continue;
+      ++done;
+      if (done == length || is_soft(media, done)) continue;
       result.log_likelihood += row_logits[tokens[done]] - normalizer;
       ++result.predicted;
     }

@@ -132,12 +132,15 @@ std::optional<Residual> fused_residual(const Op& op, ValueId output) {
   return {};
 }
 
-// A weight that tells which layer an op is in, as the frequencies of a rotation would not.
-std::optional<WeightId> landmark_of(const Op& op) {
+// The name of a stored tensor that tells which layer an op is in, as a constant would not.
+std::optional<std::string> landmark_of(const Graph& graph, const Op& op) {
   if (std::holds_alternative<op::Rotate>(op) || std::holds_alternative<op::Attention>(op))
     return {};
-  const std::vector<WeightId> weights = weights_of(op);
-  return weights.empty() ? std::nullopt : std::optional(weights.front());
+  for (const WeightId weight : weights_of(op)) {
+    const std::string& name = graph.weights[weight].name;
+    if (name.find(' ') == std::string::npos) return name;  // constants are named in words
+  }
+  return {};
 }
 
 // A residual is often far larger than what is added to it, and would hide a wrong product.
@@ -192,7 +195,7 @@ bool check_step(Stepper device, Stepper reference, const std::string& step, doub
   std::string tensor;
   for (int index = 0; index < std::ssize(device.ops()); ++index) {
     const Op& op = device.ops()[index];
-    if (const auto weight = landmark_of(op)) tensor = device.graph().weights[*weight].name;
+    tensor = landmark_of(device.graph(), op).value_or(tensor);
     checks.push_back({step, index, describe(device.graph(), op), tensor});
     check_op(device, values, checks.back());
     if (checks.back().error > tolerance) return false;
@@ -279,11 +282,11 @@ Verification verify(Model& model, const VerifyOptions& options, const Progress& 
   SequenceSteps device(model, progress);
   SequenceSteps reference(reference_model, progress);
   const std::vector<TokenId> tokens = random_tokens(length + 1, model.vocabulary(), 0);
-  for (const auto& [step, end] : {std::pair("prompt", length), std::pair("decode", length + 1)}) {
-    if (!checker.passes(step, device.up_to(end, tokens, media),
-                        reference.up_to(end, tokens, media)))
-      break;
-  }
+  const auto passes = [&](const std::string& step, int end) {
+    return checker.passes(step, device.up_to(end, tokens, media),
+                          reference.up_to(end, tokens, media));
+  };
+  if (passes("prompt", length)) passes("decode", length + 1);
   return result;
 }
 

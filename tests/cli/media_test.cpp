@@ -114,6 +114,14 @@ TEST(CliMedia, RefusesWhatAModelCannotTake) {
             answer({"--image", kWide}, kModels + "gemma4-e-q4.gguf")["ids"]);
 }
 
+TEST(CliMedia, LeavesOutTowersThatDoNotFit) {
+  const json whole = json_of({"inspect", kModel});
+  const int64_t towers = whole["towers_footprint"]["total_bytes"];
+  const Result result = run_quern({"inspect", kModel, "--memory", std::to_string(towers / 2)});
+  EXPECT_EQ(result.code, 0);
+  EXPECT_THAT(result.err, HasSubstr("leaving out pictures and sound"));
+}
+
 TEST(CliMedia, SaysWhenItCutsARecordingIntoClips) {
   const TemporaryFolder folder;
   const std::string talk = folder.write("talk.wav", wav_of_bursts(31));
