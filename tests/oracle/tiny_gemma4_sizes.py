@@ -28,7 +28,9 @@ def record(name):
     for budget in BUDGETS:
         options = {"max_soft_tokens": budget}
         pictures = [[Image.open(MEDIA / "wide.png")]]
-        _, tokens = run(model, prepare(processor, ["image"], images=pictures, images_kwargs=options))
+        _, tokens = run(
+            model, prepare(processor, ["image"], images=pictures, images_kwargs=options)
+        )
         answers[f"picture-{budget}"] = tokens[::KEPT_EVERY].contiguous()
         answers[f"picture-{budget}-tokens"] = torch.tensor([len(tokens)], dtype=torch.int32)
     for samples in CLIP_SAMPLES:

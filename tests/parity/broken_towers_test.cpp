@@ -11,10 +11,10 @@
 //   per-layer inputs not cut to the step           TinyMedia on gemma4-e, in steps of 37 and 1
 //   the large tower in f16                         TinyMedia on gemma4-experts and gemma4-dense
 //   the 12B's patch projection in f16              PatchProjection.MayPassTheRangeOfF16
-//   one buffer for values that are live together   tests/graph, and TinyMedia on tuned backends
-//   mel frames without their lead, or shifted      tests/media, and HearEveryEndingOfAClip
+//   one buffer for values that are live together   Arena.KeepsEveryValueUntilItsLastUse...
+//   mel frames without their lead, or shifted      Mel.FeaturesAreTheReferences
 //   a step that ends inside a picture              MediaSteps.NeverSplitABlock
-//   <image|> generated as text                     suppress_tokens in tests/engine
+//   <image|> generated as text                     Prompter.HandsSuppressedTokensToTheRequest
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -39,7 +39,7 @@ Rewiring each(const std::function<void(Kind&)>& action) {
   };
 }
 
-/// Takes out the ops of one kind whose first weight has `name` in its name, if one is given.
+/// Takes out the ops of one kind, or only those whose first weight has this name and width.
 template <typename Kind>
 Rewiring without(const std::string& name = "", int width = 0) {
   return [=](Graph& graph) {

@@ -23,7 +23,8 @@ RowErrors expect_close(const std::string& device, const std::string& label,
                        const std::vector<float>& actual, const std::vector<float>& expected,
                        size_t rows) {
   const RowErrors errors = compare_rows(actual, expected, rows);
-  fmt::print("{}: median {:.1e}, worst {:.1e}\n", label, errors.median, errors.worst);
+  fmt::print("{}: median {:.1e}, worst page {:.1e}, worst {:.1e}\n", label, errors.median,
+             errors.worst_page, errors.worst);
   if (device == "reference") {
     EXPECT_LE(errors.worst, kReferenceWorstRow) << label;
   } else {
