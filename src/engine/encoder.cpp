@@ -16,7 +16,7 @@ constexpr int kSmallestBucket = 32;
 constexpr int kTokensPerSequence = 16;
 
 int first_step_tokens(const Backend& backend, const EncoderWorkload& workload) {
-  int tokens = workload.deterministic ? 0 : backend.step_tokens();
+  int tokens = workload.deterministic ? 0 : backend.encoder_step_tokens();
   if (workload.total && *workload.total < tokens) {
     tokens = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(*workload.total)));
   }

@@ -1,7 +1,7 @@
 #include "engine/media_encoder.h"
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
 #include <span>
 #include <utility>
 
@@ -12,12 +12,13 @@
 namespace quern {
 namespace {
 
-// With no early exit, so that it runs on vectors.
-bool all_finite(std::span<const float> values) {
-  constexpr uint32_t kExponent = 0x7F80'0000;
-  return std::ranges::count_if(values, [](float value) {
-           return (std::bit_cast<uint32_t>(value) & kExponent) == kExponent;
-         }) == 0;
+// A tower ends in a product, where a bad input spoils a whole row and a bad weight a whole column.
+bool looks_finite(std::span<const float> rows, size_t width) {
+  const auto finite = [](float value) { return std::isfinite(value); };
+  for (size_t first = width; first < rows.size(); first += width) {
+    if (!finite(rows[first])) return false;
+  }
+  return std::ranges::all_of(rows.first(width), finite);
 }
 
 // As AudioTower::Input::mel_lines describes. `lines` starts as zeros.
@@ -74,7 +75,7 @@ void MediaEncoder::encode(Excerpt& excerpt, const Progress& progress) {
   arrange(excerpt);
   std::vector<float> rows(static_cast<size_t>(excerpt.tokens) * tower.width());
   tower.run({&sequence_, 1}, rows);
-  if (!all_finite(rows)) {
+  if (!looks_finite(rows, tower.width())) {
     fail(Fault::bad_input,
          "the soft tokens of {} are not finite: the tower's weights may be damaged; if not, "
          "`quern verify` names the kernel at fault",

@@ -24,6 +24,7 @@ enum class Fusion : uint8_t {
   input_norm,      // a Norm moves into all the Linears and Experts that read it
   normed_sum,      // an Add takes in the Norm before it, and the Scale or Norm after it
   input_sum,       // an Add moves into the first Linear that reads it
+  output_clamp,    // a Clamp moves into the Norm, gated Linear or Attention before it
 };
 
 struct BackendOptions {
@@ -85,6 +86,8 @@ class Backend {
   virtual double measure_bandwidth() const = 0;
   /// The most tokens worth putting into one step.
   virtual int step_tokens() const = 0;
+  /// The same for encoders, which are narrow and keep no stream waiting.
+  virtual int encoder_step_tokens() const { return step_tokens(); }
 
   /// How values are kept, apart from the residual stream, expert scores and the output, which are
   /// always f32.

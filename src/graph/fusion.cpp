@@ -35,6 +35,7 @@ class Fuser {
     for_each<op::Add>(&Fuser::absorb_branch_norm);
     for_each<op::Scale>(&Fuser::absorb_scale);
     for_each<op::Add>(&Fuser::absorb_input_sum);
+    for_each<op::Clamp>(&Fuser::absorb_clamp);
     for_each<op::Norm>(&Fuser::absorb_next_norm);
     std::vector<Op> fused;
     for (auto& op : ops_) {
@@ -81,6 +82,7 @@ class Fuser {
     std::vector<int> siblings;
     for (const int reader : readers_[first.input]) {
       const auto* other = as<op::Linear>(reader);
+      if (crosses_attention(index, reader)) break;
       if (reader <= index || other == nullptr || other->activation || !can_join(first, *other))
         continue;
       fused.projections.push_back(other->projections[0]);
@@ -191,12 +193,36 @@ class Fuser {
     replace(Fusion::input_sum, readers[0], fused, {index});
   }
 
+  void absorb_clamp(int index, const op::Clamp& clamp) {
+    const auto absorb = [&](auto fused, auto set_output) {
+      if (fused.bounds != Bounds{}) return;
+      fused.bounds = clamp.bounds;
+      set_output(fused);
+      replace(Fusion::output_clamp, writer_[clamp.input], fused, {index});
+    };
+    const auto set_output = [&](auto& op) { op.output = clamp.output; };
+    if (const auto* norm = private_writer<op::Norm>(clamp.input)) return absorb(*norm, set_output);
+    if (const auto* attention = private_writer<op::Attention>(clamp.input))
+      return absorb(*attention, set_output);
+    const auto* linear = private_writer<op::Linear>(clamp.input);
+    if (linear != nullptr && linear->activation && linear->outputs[0] == clamp.input)
+      absorb(*linear, [&](op::Linear& op) { op.outputs[0] = clamp.output; });
+  }
+
   void absorb_next_norm(int index, const op::Norm& norm) {
     const auto* add = as<op::Add>(writer_[norm.input]);
     if (add == nullptr || add->next || add->output != norm.input || !spans_row(norm)) return;
     op::Add fused = *add;
     fused.next = norm;
     replace(Fusion::normed_sum, writer_[norm.input], fused, {index});
+  }
+
+  // A later layer's result would only take up memory until then.
+  bool crosses_attention(int from, int to) const {
+    for (; from < to; ++from) {
+      if (as<op::Attention>(from) != nullptr) return true;
+    }
+    return false;
   }
 
   static bool is_plain(const op::Linear& linear) {

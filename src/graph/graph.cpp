@@ -9,9 +9,14 @@ const char* when(bool condition, const char* text) {
   return condition ? text : "";
 }
 
+const char* clamped(const auto& op) {
+  return when(op.bounds != Bounds{}, "+clamp");
+}
+
 std::string describe_sum(const op::Add& add) {
-  return fmt::format("{}add{}{}", when(add.right_norm.has_value(), "norm+"),
-                     when(add.factor != 1, "+scale"), when(add.next.has_value(), "+norm"));
+  return fmt::format("{}add{}{}{}", when(add.right_norm.has_value(), "norm+"),
+                     when(add.factor != 1, "+scale"), when(add.next.has_value(), "+norm"),
+                     add.next ? clamped(*add.next) : "");
 }
 
 std::string with_fusions(const auto& fused, const std::string& name) {
@@ -23,7 +28,8 @@ std::string describe_linear(const Graph& graph, const op::Linear& linear) {
   for (const Projection& part : linear.projections) rows += graph.weights[part.weight].rows;
   const std::string product = fmt::format("linear[{}x{}]{}", rows, graph.values[linear.input].width,
                                           when(linear.activation || linear.gating, "+glu"));
-  return (linear.sum ? describe_sum(*linear.sum) + "+" : "") + with_fusions(linear, product);
+  return (linear.sum ? describe_sum(*linear.sum) + "+" : "") + with_fusions(linear, product) +
+         clamped(linear);
 }
 
 std::string describe_attention(const op::Attention& attention) {
@@ -44,7 +50,7 @@ std::string describe(const Graph& graph, const Op& op) {
       Overloaded{
           [](const op::Embed&) -> Name { return "embed"; },
           [](const op::Supply&) -> Name { return "input"; },
-          [](const op::Norm&) -> Name { return "norm"; },
+          [](const op::Norm& norm) { return Name("norm") + clamped(norm); },
           [](const op::Affine& affine) -> Name { return affine.epsilon ? "layer norm" : "affine"; },
           [](const op::Rotate&) -> Name { return "rope"; },
           [](const op::Activate&) -> Name { return "glu"; },
@@ -55,7 +61,9 @@ std::string describe(const Graph& graph, const Op& op) {
           [](const op::Add& add) { return describe_sum(add); },
           [&](const op::Linear& linear) { return describe_linear(graph, linear); },
           [](const op::Convolve&) -> Name { return "convolution"; },
-          [](const op::Attention& attention) { return describe_attention(attention); },
+          [](const op::Attention& attention) {
+            return describe_attention(attention) + clamped(attention);
+          },
           [](const op::Experts& experts) { return with_fusions(experts, "experts"); },
           [](const op::Narrow&) -> Name { return "narrow"; },
           [](const op::Pool&) -> Name { return "pool"; },

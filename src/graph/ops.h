@@ -121,6 +121,8 @@ struct Norm {
   ValueId input = 0;
   RmsNorm norm;
   ValueId output = 0;
+  // Fused:
+  Bounds bounds;  // of the output
 };
 
 /// gain * x + bias, over each run of as many columns as the gain has. With an epsilon it is a layer
@@ -194,6 +196,7 @@ struct Linear {
   std::optional<Glu> activation;    // the projections are gate and up, and have one output
   std::optional<Activate> gating;   // takes the only projection as its gate, and gives the output
   std::optional<ValueId> residual;  // added to the only output
+  Bounds bounds;                    // of the activation's output
 };
 
 struct Convolve {
@@ -223,6 +226,7 @@ struct Attention {
   HeadTransform query_transform;
   HeadTransform key_transform;
   HeadTransform value_transform;
+  Bounds bounds;  // of the output
 };
 
 /// Picks the `active` experts with the highest scores (the lower index on a tie) and sums

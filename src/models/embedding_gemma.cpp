@@ -1,6 +1,7 @@
 // EmbeddingGemma: Gemma's layers, seeing both ways. The first generation is Gemma 3. The second
 // follows Gemma 4: unscaled scores, normed values, an input for each layer, and media among its
 // tokens.
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -14,6 +15,9 @@ namespace {
 
 // By the model card; the config states the reach of its rotations instead.
 constexpr int kSecondGenerationContext = 8192;
+
+// All 24 would take more memory than everything else in a step.
+constexpr int kInputsAtOnce = 4;
 
 // GGUF files hold no prompts.
 std::map<std::string, std::string> published_prompts(bool second) {
@@ -59,7 +63,8 @@ class EmbeddingGemma {
     const Weight table = model_["embed_tokens"].tensor("weight", {network.vocabulary, width_});
     Tensor x = scale(embed(network.graph, table), std::sqrt(static_cast<float>(width_)));
     if (second_) x = splice(x);
-    const std::optional<Tensor> inputs = second_ ? std::optional(layer_inputs(x)) : std::nullopt;
+    const Tensor embedded = x;
+    Tensor inputs;
     for (int index = 0; index < layers_; ++index) {
       const Module layer = model_["layers"][index];
       x = x + norm(self_attn(norm(x, layer["input_layernorm"]), layer["self_attn"], index),
@@ -67,8 +72,9 @@ class EmbeddingGemma {
       x = x + norm(gated_mlp(norm(x, layer["pre_feedforward_layernorm"]), layer["mlp"],
                              config_.count("intermediate_size"), kGelu),
                    layer["post_feedforward_layernorm"]);
-      if (!inputs) continue;
-      x = x + take_input(x, *inputs, layer["ple_block"], index);
+      if (!second_) continue;
+      if (index % kInputsAtOnce == 0) inputs = layer_inputs(embedded, index);
+      x = x + take_input(x, inputs, layer["ple_block"], index);
       x = scale(x, unpack(layer.tensor("layer_scalar", {1}))[0]);
     }
     return norm(x, model_["norm"]);
@@ -108,20 +114,23 @@ class EmbeddingGemma {
     return linear(attention(query, key, value, options), block["o_proj"], width_);
   }
 
-  // Every layer's input, side by side. The reference divides them by sqrt(width) before their norm,
-  // which comes to a larger epsilon.
-  Tensor layer_inputs(Tensor embedded) const {
+  // The inputs of a few layers, side by side. The reference divides them by sqrt(width) before
+  // their norm, which comes to a larger epsilon.
+  Tensor layer_inputs(Tensor embedded, int first) const {
     const Module block = model_["ple"];
-    const int size = config_.count("hidden_size_per_layer_input");
-    return rms_norm(linear(embedded, block["per_layer_model_projection"], int64_t{layers_} * size),
+    const int64_t size = config_.count("hidden_size_per_layer_input");
+    const Weight all =
+        block["per_layer_model_projection"].tensor("weight", {layers_ * size, width_});
+    const int count = std::min(kInputsAtOnce, layers_ - first);
+    return rms_norm(linear(embedded, {slice_rows(all, first * size, count * size)}),
                     block["per_layer_projection_norm"].tensor("weight", {size}),
                     epsilon_ * static_cast<float>(width_));
   }
 
   Tensor take_input(Tensor x, Tensor inputs, const Module& block, int index) const {
-    const int size = inputs.width() / layers_;
-    const Tensor gated =
-        glu(linear(x, block["per_layer_input_gate"], size), inputs, kGelu, index * size);
+    const int size = config_.count("hidden_size_per_layer_input");
+    const Tensor gated = glu(linear(x, block["per_layer_input_gate"], size), inputs, kGelu,
+                             index % kInputsAtOnce * size);
     return norm(linear(gated, block["per_layer_projection"], width_),
                 block["post_per_layer_input_norm"]);
   }

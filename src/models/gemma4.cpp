@@ -38,17 +38,19 @@ class Gemma4 {
     const int narrowing = first_shared_ - 1;
     Tensor x = embedded;
     std::optional<LayerInputs> inputs;
-    if (per_layer_ && narrowing > 0) inputs = layer_inputs(embedded, 0, narrowing);
+
     for (int index = 0; index < layers_; ++index) {
       const Module layer = model_["layers"][index];
       const Tensor attended =
           self_attn(norm(x, layer["input_layernorm"]), layer["self_attn"], index);
-      if (index == narrowing) {
-        x = wanted_rows(x);
-        if (per_layer_) inputs = layer_inputs(wanted_rows(embedded), index, layers_);
-      }
+      if (index == narrowing) x = wanted_rows(x);
       x = x + norm(attended, layer["post_attention_layernorm"]);
       x = x + norm(feed_forward(x, layer, index), layer["post_feedforward_layernorm"]);
+      if (per_layer_ && index == narrowing) {
+        inputs = layer_inputs(wanted_rows(embedded), index, layers_);
+      } else if (per_layer_ && index == 0) {
+        inputs = layer_inputs(embedded, 0, narrowing);
+      }
       if (inputs) {
         const Tensor gate = linear(x, layer["per_layer_input_gate"], inputs->size);
         const Tensor gated = glu(gate, inputs->all, kGelu, (index - inputs->first) * inputs->size);
@@ -140,12 +142,12 @@ class Gemma4 {
     const int64_t count = int64_t{end - first} * size;
     const Weight tables = model_["embed_tokens_per_layer"].tensor("weight", {vocabulary_, all});
     const Weight projections = model_["per_layer_model_projection"].tensor("weight", {all, width_});
-    const Tensor of_token = embed(*embedded.graph, slice_columns(tables, from, count),
-                                  {.rows = embedded.rows(), .mapped = true});
     // Dividing by sqrt(width) before a norm only changes what its epsilon is worth.
     const Tensor of_input = rms_norm(linear(embedded, {slice_rows(projections, from, count)}),
                                      model_["per_layer_projection_norm"].tensor("weight", {size}),
                                      epsilon_ * static_cast<float>(width_));
+    const Tensor of_token = embed(*embedded.graph, slice_columns(tables, from, count),
+                                  {.rows = embedded.rows(), .mapped = true});
     return {scale(scale(of_token, square_root(size)) + of_input, 1 / square_root(2)), first, size};
   }
 

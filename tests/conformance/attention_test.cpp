@@ -238,6 +238,30 @@ TEST_P(Conformance, AttentionOfManyPackedSequences) {
   expect_conforms(scenario);
 }
 
+// About as many tiles of queries as a GPU has multiprocessors, and more.
+TEST_P(Conformance, AttentionOfThousandsOfTokens) {
+  for (const Heads& heads :
+       {Heads{64, 12, 1, {70, 70}}, {256, 1, 7, {8, 8}}, {512, 2, 2, {8, 8}}}) {
+    Scenario scenario(kVocabulary);
+    scenario.graph.whole_sequences = true;
+    trace(scenario, heads);
+    scenario.add_packed(heads.size == 64 ? std::vector{2300} : std::vector{1500, 3, 900, 130});
+    expect_conforms(scenario);
+  }
+}
+
+TEST_P(Conformance, AClampAfterAttention) {
+  for (const int size : {64, 72, 256}) {
+    Scenario scenario(kVocabulary);
+    const Tensor query = scenario.input(2 * size);
+    const Tensor key = scenario.input(size);
+    const AttentionOptions options{.head_size = size, .window = {.behind = 3}};
+    consume(scenario, clamp(attention(query, key, scenario.input(size), options), {-0.5F, 0.25F}));
+    scenario.add_sequences({{0, 0}, {{150, 5}, {1, 1}}});
+    expect_conforms(scenario);
+  }
+}
+
 TEST_P(Conformance, AttentionOfPatchesTurnedByTheirCoordinates) {
   for (const int size : {64, 72}) {
     Scenario scenario(kVocabulary);

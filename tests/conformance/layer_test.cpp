@@ -141,6 +141,41 @@ TEST_P(Conformance, BoundsOfPlainJoinedGatedAndResidualLinears) {
   }
 }
 
+TEST_P(Conformance, ClampsAfterNormsAndActivations) {
+  for (const Encoding& encoding : {kBf16, {Type::q8_0}}) {
+    Scenario scenario;
+    const Tensor sum = scenario.input(160) + scenario.normed(scenario.input(160), 160);
+    for (const Tensor stream : {sum, scenario.input(160)}) {
+      const Tensor x = clamp(scenario.normed(stream, 160), {-0.75F, 1.25F});
+      const Tensor gate = bounded(scenario, x, encoding, 96, {-1, 1});
+      const Tensor hidden = glu(gate, bounded(scenario, x, encoding, 96, {-1.5F, 1}), kGelu);
+      apply(clamp(hidden, {-0.125F, 0.5F}), Function::relu);
+    }
+    scenario.add_steps(kBuckets);
+    scenario.add_steps({{300}});
+    expect_conforms(scenario);
+  }
+}
+
+// More jobs than a GPU has multiprocessors, so that each hands several results to its storing
+// warps.
+TEST_P(Conformance, JoinedAndGatedLinearsOfThousandsOfRows) {
+  for (const Encoding& encoding : {kBf16, {Type::q4_0}}) {
+    Scenario scenario;
+    const Tensor x = scenario.normed(scenario.input(96), 96);
+    for (const Tensor joined : {bounded(scenario, x, encoding, 1032, {-0.5F, 0.75F}),
+                                bounded(scenario, x, encoding, 264, {}),
+                                bounded(scenario, x, encoding, 520, {-2, 0.25F})}) {
+      apply(joined, Function::relu);
+    }
+    const Tensor gate = bounded(scenario, x, encoding, 904, {-0.5F, 1});
+    const Tensor hidden = glu(gate, bounded(scenario, x, encoding, 904, {-1.5F, 1}), kGelu);
+    apply(clamp(hidden, {-0.125F, 0.5F}), Function::relu);
+    scenario.add_steps({{2470}});
+    expect_conforms(scenario);
+  }
+}
+
 TEST_P(Conformance, LinearsOfAPicturesPatches) {
   struct Case {
     int patches;

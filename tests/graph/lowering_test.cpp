@@ -116,6 +116,51 @@ TEST(Fusion, KeepsAValueThatIsReadTwice) {
               ElementsAre("embed", "linear[32x32]", "add", "add"));
 }
 
+// Two layers as Gemma 4 writes them. The second shares the first's keys, and both read the input.
+Graph normed_branches() {
+  Graph graph;
+  const Tensor embedded = splice(embed(graph, zeros(10, 32)));
+  Tensor x = embedded;
+  std::optional<std::pair<Tensor, Tensor>> shared;
+  for (int layer = 0; layer < 2; ++layer) {
+    const Tensor t = norm(x);
+    Tensor query = project(t, 16);
+    if (layer == 0) {
+      shared = {project(t, 8), norm(project(t, 8), 8)};
+      query = wanted_rows(query);
+      x = wanted_rows(x);
+    }
+    x = x + norm(project(attention(query, shared->first, shared->second, {.head_size = 8}), 32));
+    const Tensor own = wanted_rows(project(embedded, 24));
+    x = scale(x + norm(project(glu(project(x, 8), own, kGelu, 16), 32)), 0.5F);
+  }
+  graph.output = project(norm(x), 10).id;
+  return graph;
+}
+
+TEST(Fusion, MovesNormedSumsIntoTheLinearsThatReadThem) {
+  const Graph graph = normed_branches();
+  EXPECT_THAT(
+      names(graph, plan_of(graph, Chooser())),
+      ElementsAre("embed", "norm+linear[32x32]", "attention", "linear[32x16]", "linear[24x32]",
+                  "norm+add+linear[8x32]+glu", "linear[32x8]", "norm+add+scale+norm+linear[16x32]",
+                  "shared attention", "linear[32x16]", "linear[24x32]", "norm+add+linear[8x32]+glu",
+                  "linear[32x8]", "norm+add+scale+norm+linear[10x32]"));
+}
+
+TEST(Fusion, MovesClampsIntoWhatComesBefore) {
+  Graph graph;
+  const auto clipped = [](Tensor x) { return clamp(x, {-1, 1}); };
+  Tensor x = embed(graph, zeros(10, 32));
+  x = x + norm(project(clipped(attention(x, x, x, {.head_size = 8})), 32));
+  const Tensor t = norm(x);
+  const Tensor gate = project(clipped(t), 64);
+  graph.output = project(clipped(glu(gate, project(clipped(t), 64))), 32).id;
+  EXPECT_THAT(names(graph, plan_of(graph, Chooser(), {4, 4})),
+              ElementsAre("embed", "attention+clamp", "linear[32x32]", "norm+add+norm+clamp",
+                          "linear[128x32]+glu+clamp", "linear[32x64]"));
+}
+
 TEST(Lowering, NamesAnOpThatTheBackendLacks) {
   Chooser backend;
   backend.has_experts = false;
@@ -154,11 +199,11 @@ void expect_values_survive(const Graph& graph, const Plan& plan) {
 }
 
 TEST(Arena, KeepsEveryValueUntilItsLastUseUnderAnyChoiceOfFusions) {
-  const Graph graph = every_op();
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   Chooser backend;
   backend.wants = [&](Fusion, const Op&) { return random() % 2 == 0; };
-  for (int trial = 0; trial < 100; ++trial) {
+  for (int trial = 0; trial < 400; ++trial) {
+    const Graph graph = trial % 4 < 2 ? every_op() : normed_branches();
     const int tokens = 1 + trial % 13;
     expect_values_survive(
         graph,

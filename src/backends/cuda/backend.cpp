@@ -101,6 +101,7 @@ class CudaBackend final : public Backend {
   std::string name() const override { return "cuda"; }
   std::string description() const override { return gpu_.name; }
   int step_tokens() const override { return 8192; }
+  int encoder_step_tokens() const override { return 32768; }
   Precision activation_precision() const override { return Precision::bf16; }
 
   int64_t available_memory() const override {
@@ -165,7 +166,8 @@ class CudaBackend final : public Backend {
       case Fusion::input_norm:
         return runs_as_matvec(device_, options_.keep_f32, graph, fused, bucket);
       case Fusion::head_transform: return !std::get<op::Attention>(fused).relative_keys;
-      case Fusion::residual: return true;
+      case Fusion::residual:
+      case Fusion::output_clamp: return true;
       case Fusion::normed_sum: {
         const auto& add = std::get<op::Add>(fused);
         return !add.next || norms_whole_rows(graph, add);

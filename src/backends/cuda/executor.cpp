@@ -12,7 +12,7 @@ namespace quern::cuda {
 
 namespace {
 
-// Replays one recorded graph for each plan. The sampler's kernels follow it, since which of them
+// Replays what was recorded for each plan. The sampler's kernels follow it, since which of them
 // are needed changes from step to step.
 class GpuExecutor final : public Executor {
  public:
@@ -23,6 +23,8 @@ class GpuExecutor final : public Executor {
         supplied_row_bytes_(supplied_row_bytes(program.graph)),
         footprint_(measure_program(program, device, options)),
         stream_(create_stream()),
+        side_stream_(create_stream()),
+        rows_sent_(create_event(cudaEventDisableTiming)),
         launch_{device, stream_.get()},
         weight_memory_(allocate_device(footprint_.weights)),
         work_memory_(allocate_device(footprint_.cache + footprint_.working)),
@@ -34,7 +36,7 @@ class GpuExecutor final : public Executor {
     for (const Plan& plan : program.plans)
       schedules_.push_back(schedule(program, plan, device, workspace_, weights));
     weights.upload(device, options.threads, progress);
-    for (const Schedule& each : schedules_) recordings_.push_back(record_schedule(each, nullptr));
+    for (const Schedule& each : schedules_) replays_.push_back(record_schedule(each, nullptr));
     for (Flight& flight : flights_) {
       flight = {.step = allocate_pinned(step_capacity(program)),
                 .adjustments =
@@ -52,7 +54,7 @@ class GpuExecutor final : public Executor {
   int depth() const override { return kDepth; }
 
   void submit(int plan, const Batch& batch) override {
-    start(plan, batch, recordings_[plan], launch_);
+    start(plan, batch, replays_[plan], launch_);
   }
 
   std::span<const int32_t> collect() override {
@@ -83,6 +85,7 @@ class GpuExecutor final : public Executor {
 
   void run_op(int plan, int op, const Batch& batch) override {
     send(plan, batch, flights_[0]);
+    send_mapped_rows(plan, batch, flights_[0]);
     for (const Kernel& kernel : schedules_[plan].kernels) {
       if (kernel.op == op) kernel.launch(launch_);
     }
@@ -97,9 +100,8 @@ class GpuExecutor final : public Executor {
     const size_t bytes = nanoseconds.size() * sizeof(uint64_t);
     const DeviceMemory memory = allocate_device(static_cast<int64_t>(bytes));
     auto* stamps = reinterpret_cast<uint64_t*>(memory.get());
-    const Recording recording = record_schedule(schedules_[plan], stamps);
-    check(cudaGraphUpload(recording.get(), launch_.stream), "record a step");
-    start(plan, batch, recording, stamped(stamps + kernels.size()));
+    const Replay replay = record_schedule(schedules_[plan], stamps);
+    start(plan, batch, replay, stamped(stamps + kernels.size()));
     if (batch.draws.empty()) mark(stamped(stamps + kernels.size()));
     mark(stamped(stamps + kernels.size() + 1));
     collect();
@@ -127,6 +129,7 @@ class GpuExecutor final : public Executor {
 
  private:
   static constexpr int kDepth = 2;
+  using Replay = std::array<Recording, 3>;
 
   // The host's side of one step in flight.
   struct Flight {
@@ -140,32 +143,64 @@ class GpuExecutor final : public Executor {
 
   Launch stamped(uint64_t* stamp) const { return {launch_.device, launch_.stream, stamp}; }
 
-  Recording record_schedule(const Schedule& schedule, uint64_t* stamps) const {
-    return record(launch_.stream, [&] {
-      for (const Kernel& kernel : schedule.kernels)
-        kernel.launch(stamped(stamps == nullptr ? nullptr : stamps++));
-    });
+  // The host can look up rows of mapped tables only once the step before has drawn its tokens. The
+  // kernels that need none run meanwhile, and the next piece is short so that it launches quickly.
+  Replay record_schedule(const Schedule& schedule, uint64_t* stamps) const {
+    constexpr size_t kShortPiece = 24;
+    const size_t count = schedule.kernels.size();
+    const size_t first = schedule.first_mapped.value_or(count);
+    const std::array cuts = {size_t{0}, first, std::min(first + kShortPiece, count), count};
+    Replay replay;
+    for (size_t piece = 0; piece < replay.size(); ++piece) {
+      if (cuts[piece] == cuts[piece + 1]) continue;
+      replay[piece] = record(launch_.stream, [&] {
+        for (size_t index = cuts[piece]; index < cuts[piece + 1]; ++index)
+          schedule.kernels[index].launch(stamped(stamps == nullptr ? nullptr : stamps + index));
+      });
+      check(cudaGraphUpload(replay[piece].get(), launch_.stream), "record a step");
+    }
+    return replay;
   }
 
-  void start(int plan, const Batch& batch, const Recording& recording, const Launch& sampling) {
+  void play(const Recording& piece) const {
+    if (piece) check(cudaGraphLaunch(piece.get(), launch_.stream), "start a step");
+  }
+
+  void start(int plan, const Batch& batch, const Replay& replay, const Launch& sampling) {
     if (started_ - finished_ == kDepth)
       fail(Fault::internal, "more than {} steps are in flight", kDepth);
     Flight& flight = flights_[started_ % kDepth];
     send(plan, batch, flight);
-    check(cudaGraphLaunch(recording.get(), launch_.stream), "start a step");
+    play(replay[0]);
+    send_mapped_rows(plan, batch, flight);
+    play(replay[1]);
+    play(replay[2]);
     flight.draws = batch.draws.size();
     if (flight.draws > 0) sample(sampling, sampler_params(plan, flight), batch.draws);
     check(cudaEventRecord(flight.done.get(), launch_.stream), "start a step");
     ++started_;
   }
 
-  void send(int plan, const Batch& batch, const Flight& flight) const {
-    const StepInput& input = flight.inputs[plan];
+  void mirror(cudaStream_t stream, const Flight& flight, std::span<const uint8_t> bytes) const {
+    copy_bytes(stream, workspace_.step + (bytes.data() - flight.step.get()), bytes.data(),
+               std::ssize(bytes));
+  }
+
+  void send_mapped_rows(int plan, const Batch& batch, const Flight& flight) const {
+    if (!schedules_[plan].first_mapped) return;
     const Flight& previous = flights_[(started_ + kDepth - 1) % kDepth];
-    if (input.needs_draws(batch)) check(cudaEventSynchronize(previous.done.get()), "run a step");
-    const int64_t bytes =
-        input.write(batch, reinterpret_cast<const int32_t*>(previous.tokens.get()), threads_);
-    copy_bytes(launch_.stream, workspace_.step, flight.step.get(), bytes);
+    if (std::ranges::any_of(batch.tokens, [](int32_t entry) { return entry < 0; }))
+      check(cudaEventSynchronize(previous.done.get()), "run a step");
+    const auto* draws = reinterpret_cast<const int32_t*>(previous.tokens.get());
+    check(cudaStreamWaitEvent(side_stream_.get(), previous.done.get()), "start a step");
+    mirror(side_stream_.get(), flight,
+           flight.inputs[plan].write_mapped_rows(batch, draws, threads_));
+    check(cudaEventRecord(rows_sent_.get(), side_stream_.get()), "start a step");
+    check(cudaStreamWaitEvent(launch_.stream, rows_sent_.get()), "start a step");
+  }
+
+  void send(int plan, const Batch& batch, const Flight& flight) const {
+    mirror(launch_.stream, flight, flight.inputs[plan].write(batch));
     // The driver has taken its own copy of memory that is not pinned by the time it returns.
     for (const Supplied& run : batch.supplied) {
       copy_bytes(launch_.stream, workspace_.supplied + run.first_row * supplied_row_bytes_,
@@ -199,13 +234,15 @@ class GpuExecutor final : public Executor {
   int64_t supplied_row_bytes_;
   Footprint footprint_;
   Stream stream_;
+  Stream side_stream_;  // brings rows of mapped tables while the first kernels run
+  Event rows_sent_;
   Launch launch_;
   DeviceMemory weight_memory_;
   DeviceMemory work_memory_;
   Carver carver_;
   Workspace workspace_;
   std::vector<Schedule> schedules_;
-  std::vector<Recording> recordings_;
+  std::vector<Replay> replays_;
   std::array<Flight, kDepth> flights_;
   uint64_t started_ = 0;
   uint64_t finished_ = 0;

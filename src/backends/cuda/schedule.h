@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,7 @@ struct Kernel {
 struct Schedule {
   Step step;
   std::vector<Kernel> kernels;
+  std::optional<size_t> first_mapped;  // the first kernel that reads rows of a mapped table
   int64_t scratch_bytes = 0;
 };
 

@@ -1,6 +1,11 @@
 #include "backends/cuda/scheduler.h"
 
 namespace quern::cuda {
+namespace {
+
+constexpr int kShortStep = 128;
+
+}  // namespace
 
 void Scheduler::add_op(const op::Attention& op) {
   const Cache& cache = graph_.caches[op.cache];
@@ -16,6 +21,7 @@ void Scheduler::add_op(const op::Attention& op) {
                                .head_size = cache.head_size,
                                .scale = op.scale,
                                .window = op.window,
+                               .bounds = op.bounds,
                                .sinks = vector(op.sinks),
                                .relative_keys = vector(op.relative_keys),
                                .cap = op.cap.value_or(0),
@@ -24,10 +30,19 @@ void Scheduler::add_op(const op::Attention& op) {
                                .cache_pages = program_.capacity.pages[cache.group],
                                .cache_group = cache.group,
                                .arrivals = workspace_.arrivals};
+  last_attention_stored_ = op.key ? op.cache : -1;
   if (op.relative_keys) return add(relative_attention, params, "", op_cost());
   if (plan_.bucket.decode || graph_.values[op.query].rows == Rows::wanted)
     return add_row_attention(params);
   add_span_attention(params);
+}
+
+// Whether the next op is attention over keys that are final however early it starts. No attention
+// lets a kernel start before all earlier ones are complete, so only the last one's keys are in
+// doubt.
+bool Scheduler::next_reads_settled_keys() const {
+  const auto* next = next_op<op::Attention>();
+  return next != nullptr && plan_.bucket.decode && next->cache != last_attention_stored_;
 }
 
 void Scheduler::add_row_attention(AttentionParams params) {
@@ -46,8 +61,12 @@ void Scheduler::add_span_attention(AttentionParams params) {
   auto kernel = prompt_attention;
   bool prepares_queries = false;
   if constexpr (kHopperKernels) {
-    prepares_queries = device_.hopper && params.head_size > kLargestNarrowHead;
-    if (device_.hopper) kernel = prepares_queries ? hopper_wide_attention : hopper_attention;
+    const int size = params.head_size;
+    if (device_.hopper && size <= kLargestNarrowHead) kernel = hopper_attention;
+    // A short step is done before the wide kernel would have prepared its queries.
+    prepares_queries = device_.hopper && params.rows.capacity > kShortStep &&
+                       size > kLargestNarrowHead && size == padded_head_size(size);
+    if (prepares_queries) kernel = hopper_wide_attention;
   }
   if (!prepares_queries)
     params.queries =

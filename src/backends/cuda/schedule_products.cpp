@@ -65,10 +65,23 @@ void Scheduler::add_op(const op::Linear& op) {
                        .epilogue = epilogue_of(op)},
                       "", op_cost());
   }
-  const int block_rows = gemm_block_rows(matrix, count.capacity);
+  const Epilogue epilogue = epilogue_of(op);
+  const int block_rows = dense_block_rows(matrix, count.capacity, epilogue);
   add_gemm({matrix, as_bf16(op.input).data, count, nullptr, ceil_div(count.capacity, block_rows),
-            block_rows, epilogue_of(op)},
+            block_rows, epilogue},
            "", op_cost());
+}
+
+// The highest jobs that occupy most of the GPU without splitting their sums.
+int Scheduler::dense_block_rows(const Matrix& matrix, int rows, const Epilogue& epilogue) const {
+  const auto fills = [&](int height) {
+    return 2 * ceil_div(matrix.tiles, hopper_gemm_tiles(height)) * ceil_div(rows, height) >
+           device_.multiprocessors;
+  };
+  if (on_hopper(matrix) && matrix.format.codes == Codes::bf16 && epilogue.can_be_staged() &&
+      rows >= 4 * kTallGemmRows && fills(kTallGemmRows))
+    return kTallGemmRows;
+  return gemm_block_rows(matrix, fills(kWideGemmRows) ? rows : std::min(rows, kGemmRows));
 }
 
 Epilogue Scheduler::epilogue_of(const op::Linear& op) {
@@ -80,6 +93,7 @@ Epilogue Scheduler::epilogue_of(const op::Linear& op) {
       .up_bounds = op.projections.back().bounds,
       .bounded = std::ranges::any_of(
           op.projections, [](const Projection& part) { return part.bounds != Bounds{}; }),
+      .activated_bounds = op.bounds,
       .residual = operand(op.residual)};
   for (int i = 0, tile = 0; i < epilogue.destination_count; ++i) {
     const ValueId output = op.outputs[i];
@@ -175,8 +189,15 @@ Scheduler::CostOf Scheduler::cost_of_parts(const op::Experts& op,
 
 void Scheduler::add_matvec(MatvecParams params, const std::string& part, CostOf cost) {
   params.one_per_multiprocessor = device_.overlap && !previous_.spread_evenly;
+  params.next_may_start_early =
+      params.mode == Mode::dense && (next_is_matvec() || next_reads_settled_keys());
   add(matvec, params, part, std::move(cost));
   previous_.spread_evenly = params.one_per_multiprocessor;
+}
+
+bool Scheduler::next_is_matvec() {
+  const auto* next = next_op<op::Linear>();
+  return next != nullptr && fits_matvec(device_, weights_, *next, rows(next->input));
 }
 
 bool Scheduler::on_hopper(const Matrix& matrix) const {
@@ -197,7 +218,7 @@ void Scheduler::add_gemm(GemmParams params, const std::string& part, CostOf cost
   if constexpr (kHopperKernels) {
     if (on_hopper(matrix)) {
       kernel = hopper_gemm;
-      blocks = ceil_div(matrix.tiles, kHopperGemmTiles) * params.block_capacity;
+      blocks = ceil_div(matrix.tiles, hopper_gemm_tiles(params.block_rows)) * params.block_capacity;
       room = device_.multiprocessors;
     }
   }

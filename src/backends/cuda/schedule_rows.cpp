@@ -10,6 +10,7 @@ void Scheduler::add_op(const op::Embed& op) {
                EmbedParams{step_, rows(op.output), op.axis.value_or(-1), workspace_.drawn_tokens,
                            weights_.matrix({{{op.table}}}), operand(op.output)});
   }
+  if (!schedule_.first_mapped) schedule_.first_mapped = schedule_.kernels.size();
   const Encoding& encoding = graph_.weights[op.table].encoding;
   add(unpack_rows, UnpackParams{rows(op.output), width(op.output), input_.mapped_rows(op.output),
                                 encoding, is_float(encoding.type) ? Scheme{} : scheme_of(encoding),
@@ -26,12 +27,11 @@ void Scheduler::add_op(const op::Supply& op) {
 }
 
 void Scheduler::add_op(const op::Norm& op) {
-  add(normalize, NormalizeParams{rows(op.output),
-                                 width(op.output),
-                                 columns(op.norm.gain),
-                                 {.right = operand(op.input),
-                                  .norm = norm_params(op.norm),
-                                  .output = operand(op.output)}});
+  const Sum sum{
+      .right = operand(op.input), .norm = norm_params(op.norm), .output = operand(op.output)};
+  NormalizeParams params{rows(op.output), width(op.output), columns(op.norm.gain), sum};
+  params.bounds = op.bounds;
+  add(normalize, params);
 }
 
 void Scheduler::add_op(const op::Affine& op) {
@@ -98,6 +98,7 @@ void Scheduler::add_op(const op::Add& op) {
   if (op.next) {
     params.next = norm_params(op.next->norm);
     params.next_output = operand(op.next->output);
+    params.bounds = op.next->bounds;
   }
   add(normalize, params);
 }

@@ -46,11 +46,14 @@ class Scheduler {
   Epilogue epilogue_of(const op::Linear& op);
   void add_matvec(MatvecParams params, const std::string& part, CostOf cost);
   void add_gemm(GemmParams params, const std::string& part, CostOf cost);
+  bool next_is_matvec();
   bool on_hopper(const Matrix& matrix) const;
+  int dense_block_rows(const Matrix& matrix, int rows, const Epilogue& epilogue) const;
   int gemm_block_rows(const Matrix& matrix, int rows) const;
   CostOf cost_of_parts(const op::Experts& op, std::vector<Projection> parts) const;
 
   void add_op(const op::Attention& op);
+  bool next_reads_settled_keys() const;
   void add_row_attention(AttentionParams params);
   void add_span_attention(AttentionParams params);
   HeadInput head_input(std::optional<ValueId> value, const HeadTransform& transform);
@@ -64,6 +67,10 @@ class Scheduler {
          [kernel, params](const Launch& launch) { kernel(launch, params); }, std::move(cost)});
   }
   CostOf op_cost() const;
+  template <typename T>
+  const T* next_op() const {
+    return op_ + 1 < std::ssize(plan_.ops) ? std::get_if<T>(&plan_.ops[op_ + 1]) : nullptr;
+  }
 
   NormParams norm_params(const std::optional<RmsNorm>& norm);
   RopeParams rope_params(const std::optional<Rope>& rope);
@@ -85,6 +92,8 @@ class Scheduler {
   const Step& step_;
   Schedule schedule_;
   int op_ = 0;
+  int last_attention_stored_ = -1;  // the cache, if any
+
   Carver scratch_;
   /// What the kernel before the next one did.
   struct Previous {

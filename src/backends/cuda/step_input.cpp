@@ -56,6 +56,8 @@ StepInput::StepInput(uint8_t* base, const Program& program, const Plan& plan)
            .coordinates = take_if(reads_coordinates(graph), bucket_.tokens * kAxes),
            .supplied_until = take_if(has_op<op::Supply>(plan.ops), bucket_.tokens),
            .origins = memory.take<int32_t>(groups * spans),
+           // The page tables come last, because only their length varies much.
+           .pages = memory.take<int32_t>(groups * program.capacity.page_entries),
            .span_capacity = spans};
   for (const Op& op : plan.ops) {
     const auto* embed = std::get_if<op::Embed>(&op);
@@ -64,8 +66,6 @@ StepInput::StepInput(uint8_t* base, const Program& program, const Plan& plan)
     const int rows = bucket_.rows(graph.values[embed->output].rows);
     lookups_.push_back({&table, embed->output, memory.take(rows * row_bytes(table))});
   }
-  // The page tables come last, because only their length varies much.
-  step_.pages = memory.take<int32_t>(groups * program.capacity.page_entries);
   capacity_ = memory.used();
 }
 
@@ -73,12 +73,7 @@ const uint8_t* StepInput::mapped_rows(ValueId value) const {
   return std::ranges::find(lookups_, value, &Lookup::value)->rows;
 }
 
-bool StepInput::needs_draws(const Batch& batch) const {
-  return !lookups_.empty() &&
-         std::ranges::any_of(batch.tokens, [](int32_t entry) { return entry < 0; });
-}
-
-int64_t StepInput::write(const Batch& batch, const int32_t* previous_draws, int threads) const {
+std::span<const uint8_t> StepInput::write(const Batch& batch) const {
   check(batch);
   const auto spans = static_cast<int>(batch.spans.size());
   *writable(step_.counts) = {batch.rows(Rows::tokens), batch.rows(Rows::wanted), spans};
@@ -95,7 +90,6 @@ int64_t StepInput::write(const Batch& batch, const int32_t* previous_draws, int 
     std::ranges::copy(batch.coordinates,
                       reinterpret_cast<Coordinates*>(writable(step_.coordinates)));
   if (step_.supplied_until != nullptr) write_supplied(batch);
-  for (const Lookup& lookup : lookups_) look_up(lookup, batch, previous_draws, threads);
 
   int32_t* origins = writable(step_.origins);
   int32_t* pages = writable(step_.pages);
@@ -105,7 +99,16 @@ int64_t StepInput::write(const Batch& batch, const int32_t* previous_draws, int 
     origins += step_.span_capacity;
     pages = std::ranges::copy(table.pages, pages).out;
   }
-  return reinterpret_cast<uint8_t*>(pages) - base_;
+  return {base_, reinterpret_cast<uint8_t*>(pages)};
+}
+
+std::span<const uint8_t> StepInput::write_mapped_rows(const Batch& batch,
+                                                      const int32_t* previous_draws,
+                                                      int threads) const {
+  if (lookups_.empty()) return {};
+  const uint8_t* end = nullptr;
+  for (const Lookup& lookup : lookups_) end = look_up(lookup, batch, previous_draws, threads);
+  return {lookups_.front().rows, end};
 }
 
 void StepInput::check(const Batch& batch) const {
@@ -129,8 +132,9 @@ void StepInput::write_supplied(const Batch& batch) const {
   }
 }
 
-void StepInput::look_up(const Lookup& lookup, const Batch& batch, const int32_t* previous_draws,
-                        int threads) const {
+// Gives the end of what it wrote.
+const uint8_t* StepInput::look_up(const Lookup& lookup, const Batch& batch,
+                                  const int32_t* previous_draws, int threads) const {
   const Rows kind = program_->graph.values[lookup.value].rows;
   const int rows = batch.rows(kind);
   const int64_t bytes = row_bytes(*lookup.table);
@@ -140,9 +144,12 @@ void StepInput::look_up(const Lookup& lookup, const Batch& batch, const int32_t*
   };
   // Most rows cost a page fault, so a long prompt is worth starting threads for.
   constexpr int kRowsForAThread = 512;
-  if (rows >= 2 * kRowsForAThread)
-    return parallel_for(std::min(threads, rows / kRowsForAThread), rows, copy);
-  for (int row = 0; row < rows; ++row) copy(row, 0);
+  if (rows >= 2 * kRowsForAThread) {
+    parallel_for(std::min(threads, rows / kRowsForAThread), rows, copy);
+  } else {
+    for (int row = 0; row < rows; ++row) copy(row, 0);
+  }
+  return lookup.rows + rows * bytes;
 }
 
 int64_t step_capacity(const Program& program) {

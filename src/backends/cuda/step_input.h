@@ -1,4 +1,5 @@
-// A Batch as one run of bytes, so that a step needs one copy to the device.
+// A Batch as one run of bytes, so that a step needs one copy to the device, and one more for any
+// rows of mapped tables.
 #pragma once
 
 #include <span>
@@ -19,10 +20,10 @@ class StepInput {
   const uint8_t* mapped_rows(ValueId value) const;
   int64_t capacity() const { return capacity_; }
 
-  /// Whether `write` has to know the tokens that the step before drew.
-  bool needs_draws(const Batch& batch) const;
-  /// Writes a batch to host memory, and gives the bytes that matter.
-  int64_t write(const Batch& batch, const int32_t* previous_draws, int threads) const;
+  /// Each of these writes to host memory, and gives the bytes to send.
+  std::span<const uint8_t> write(const Batch& batch) const;
+  std::span<const uint8_t> write_mapped_rows(const Batch& batch, const int32_t* previous_draws,
+                                             int threads) const;
 
  private:
   struct Lookup {
@@ -33,14 +34,15 @@ class StepInput {
 
   void check(const Batch& batch) const;
   void write_supplied(const Batch& batch) const;
-  void look_up(const Lookup& lookup, const Batch& batch, const int32_t* previous_draws,
-               int threads) const;
+  const uint8_t* look_up(const Lookup& lookup, const Batch& batch, const int32_t* previous_draws,
+                         int threads) const;
 
   uint8_t* base_;
   const Program* program_;
   Bucket bucket_;
   Step step_;
   std::vector<Lookup> lookups_;
+
   int64_t capacity_ = 0;
 };
 

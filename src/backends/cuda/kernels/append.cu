@@ -5,7 +5,7 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr int kPairs = 8;
-constexpr int kHeadsAtOnce = 4;
+constexpr int kHeadsAtOnce = 2;
 
 // The runs of heads that a token has.
 QUERN_SHARED int query_runs(const AttentionParams& params) {
@@ -29,48 +29,79 @@ QUERN_DEVICE void clear_page_ends(const AttentionParams& params) {
   }
 }
 
-// A team of lanes for each token. The grid's second axis counts runs of queries, of keys and of
-// values, and then has one more for the ends of pages.
+// A team's run of one token's heads, from the step's rows to their place.
 template <int Padded>
-__global__ void append_kernel(const __grid_constant__ AttentionParams params, uint64_t* stamp) {
+class HeadRun {
+ public:
   using Preparer = HeadPreparer<Padded, kPairs>;
+
+  QUERN_DEVICE HeadRun(const HeadInput& input, int head_size, int token, int heads, int first)
+      : input_(input), head_size_(head_size), count_(heads - first) {
+#pragma unroll
+    for (int i = 0; i < kHeadsAtOnce; ++i) {
+      if (i < count_)
+        heads_[i] = Preparer::read(input, head_size, int64_t{token} * heads + first + i);
+    }
+  }
+
+  /// A null target takes part in the warp's sums, and writes nothing.
+  QUERN_DEVICE void write(const Step& step, int token, int position, Bf16* target, int stride) {
+    if (input_.norm.gain != nullptr || input_.rope.frequencies != nullptr) {
+      Preparer preparer(input_, head_size_);
+      preparer.turn_to(Place(input_.rope, step, token, position));
+#pragma unroll
+      for (int i = 0; i < kHeadsAtOnce; ++i) {
+        if (i < count_) heads_[i] = preparer.transform(heads_[i]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kHeadsAtOnce; ++i) {
+      if (i < count_ && target != nullptr)
+        Preparer::write(heads_[i], head_size_, target + i * stride);
+    }
+  }
+
+ private:
+  const HeadInput& input_;
+  int head_size_;
+  int count_;
+  typename Preparer::Head heads_[kHeadsAtOnce];
+};
+
+// A team of lanes for each token. The grid's second axis counts runs of queries, then of keys with
+// their values, and then has one more for the ends of pages.
+template <int Padded>
+__global__ __launch_bounds__(kThreads,
+                             5) void append_kernel(const __grid_constant__ AttentionParams params,
+                                                   uint64_t* stamp) {
+  constexpr int kLanes = HeadRun<Padded>::Preparer::kLanes;
+  const Step& step = params.step;
+  const int tokens = step.counts->tokens;
   const int key_run = blockIdx.y - query_runs(params);
-  const int value_run = key_run - key_runs(params);
-  if (key_runs(params) > 0 && value_run == key_runs(params)) {
-    await_inputs(stamp);
-    return clear_page_ends<Padded>(params);
-  }
-  const int tokens = params.step.counts->tokens;
-  if (blockIdx.x * kThreads / Preparer::kLanes >= tokens) return await_inputs(stamp);
-  const int team = (blockIdx.x * kThreads + threadIdx.x) / Preparer::kLanes;
-  const int token = min(team, tokens - 1);
-
-  const bool query = key_run < 0;
-  const bool value = !query && value_run >= 0;
-  const HeadInput& input = query ? params.query : value ? params.value : params.key;
-  const int heads = query ? params.heads : params.kv_heads;
-  const int first = (query ? blockIdx.y : value ? value_run : key_run) * kHeadsAtOnce;
-  const int stride = query ? Padded : kPageSize * Padded;
-  Bf16* target = query ? head_at<Padded>(params.queries, int64_t{token} * heads + first)
-                       : head_at<Padded>(value ? params.value_cache : params.key_cache,
-                                         CachedHead(params, params.step.span_of_row[token], first)
-                                             .row(params.step.position(token)));
-  Preparer preparer(input, params.head_size);
-  const Place place(input.rope, params.step, token);
+  const int first_team = blockIdx.x * kThreads / kLanes;
   await_inputs(stamp);
+  if (key_run == key_runs(params)) return clear_page_ends<Padded>(params);
+  if (first_team >= tokens) return;
+  // From the last token down: the kernel before has just written those, so they are still in L2.
+  const int team = first_team + threadIdx.x / kLanes;
+  const int token = max(tokens - 1 - team, 0);
+  const auto target = [&](void* heads, int64_t row) {
+    return team < tokens ? head_at<Padded>(heads, row) : nullptr;
+  };
 
-  typename Preparer::Head loaded[kHeadsAtOnce];
-#pragma unroll
-  for (int i = 0; i < kHeadsAtOnce; ++i) {
-    if (first + i < heads) loaded[i] = preparer.read(int64_t{token} * heads + first + i);
+  if (key_run < 0) {
+    const int first = blockIdx.y * kHeadsAtOnce;
+    HeadRun<Padded> queries(params.query, params.head_size, token, params.heads, first);
+    return queries.write(step, token, step.position(token),
+                         target(params.queries, int64_t{token} * params.heads + first), Padded);
   }
-  preparer.turn_to(place);
-#pragma unroll
-  for (int i = 0; i < kHeadsAtOnce; ++i) {
-    if (first + i >= heads) break;
-    const auto head = preparer.transform(loaded[i]);
-    if (team < tokens) preparer.write(head, target + i * stride);
-  }
+  const int first = key_run * kHeadsAtOnce;
+  HeadRun<Padded> keys(params.key, params.head_size, token, params.kv_heads, first);
+  HeadRun<Padded> values(params.value, params.head_size, token, params.kv_heads, first);
+  const int position = step.position(token);
+  const int row = CachedHead(params, step.span_of_row[token], first).row(position);
+  keys.write(step, token, position, target(params.key_cache, row), kPageSize * Padded);
+  values.write(step, token, position, target(params.value_cache, row), kPageSize * Padded);
 }
 
 }  // namespace
@@ -79,7 +110,7 @@ void append(const Launch& launch, const AttentionParams& params) {
   with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
     const dim3 grid(
         ceil_div(params.token_capacity * HeadPreparer<padded.value, kPairs>::kLanes, kThreads),
-        query_runs(params) + 2 * key_runs(params) + (key_runs(params) > 0));
+        query_runs(params) + key_runs(params) + (key_runs(params) > 0));
     launch_kernel(launch, append_kernel<padded.value>, grid, kThreads, 0, params);
   });
 }

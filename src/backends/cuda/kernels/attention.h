@@ -36,6 +36,7 @@ struct AttentionParams {
   int head_size = 0;
   float scale = 1;
   Window window;
+  Bounds bounds;  // of the output
   const float* sinks = nullptr;
   const float* relative_keys = nullptr;
   float cap = 0;  // 0: none
@@ -61,7 +62,7 @@ void append(const Launch& launch, const AttentionParams& params);
 void prompt_attention(const Launch& launch, const AttentionParams& params);
 constexpr int kLargestNarrowHead = 128;
 void hopper_attention(const Launch& launch, const AttentionParams& params);
-/// For larger heads. It prepares its own queries.
+/// For heads of just 256 or 512. It prepares its own queries.
 void hopper_wide_attention(const Launch& launch, const AttentionParams& params);
 
 /// Sets `splits` so that the GPU is full, and gives the bytes that `partials` needs.

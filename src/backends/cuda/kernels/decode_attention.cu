@@ -278,7 +278,7 @@ class Merged {
     for (int i = 0; i < kPairs; ++i) {
       if (column(i) >= params.head_size) continue;
       store2(params.output, head_index * params.head_size + column(i),
-             sums_[i] * __fdividef(1, total_));
+             clamp(sums_[i] * __fdividef(1, total_), params.bounds));
     }
   }
 
@@ -315,15 +315,21 @@ __global__ __launch_bounds__(kThreads, Padded == 64 ? 3 : 2) void decode_attenti
   auto& shared = *reinterpret_cast<Shared<Padded>*>(shared_bytes);
   const int row = blockIdx.y;
   const int split = blockIdx.z;
-  if (row >= *params.rows.actual) return await_inputs(stamp);
-
   const Step& step = params.step;
+  // Loads that wait for each other delay the start, so a decode step's rows take no detours.
+  const bool decodes = params.rows.tokens == nullptr;
+  const int rows = *params.rows.actual;
+  if (!decodes && row >= rows) return await_inputs(stamp);
   const int token = params.rows.token(row);
-  const int span = step.span_of_row[token];
-  const int position = step.position(token);
+  const int span = decodes ? min(row, step.span_capacity - 1) : step.span_of_row[token];
+  const Span run = step.spans[span];
+  const int kv_head = blockIdx.x / blocks_per_kv_head(params);
+  const CachedHead cached(params, span, kv_head);
+  if (row >= rows) return await_inputs(stamp);
+
+  const int position = run.position + token - run.first_row;
   const bool appends = params.key.values.data != nullptr;
-  const int end_key =
-      appends ? position : step.last_key(params.window, step.spans[span], token) + 1;
+  const int end_key = appends ? position : step.last_key(params.window, run, token) + 1;
   const int first_key = max(position - params.window.behind, 0);
   const int origin = first_key / kTurn * kTurn;
   const int split_keys =
@@ -333,11 +339,9 @@ __global__ __launch_bounds__(kThreads, Padded == 64 ? 3 : 2) void decode_attenti
 
   const int warp = warp_index();
   const int group = params.heads / params.kv_heads;
-  const int kv_head = blockIdx.x / blocks_per_kv_head(params);
   const int in_group = blockIdx.x % blocks_per_kv_head(params) * kHeads + warp;
   const int head = kv_head * group + min(in_group, group - 1);
   const int64_t head_index = int64_t{row} * params.heads + head;
-  const CachedHead cached(params, span, kv_head);
   if (params.follows_append) await_previous_kernel(nullptr);
   KeyStream<Padded> stream(params, cached, max(origin + split * split_keys, first_key),
                            min(origin + (split + 1) * split_keys, end_key));
@@ -350,19 +354,21 @@ __global__ __launch_bounds__(kThreads, Padded == 64 ? 3 : 2) void decode_attenti
   const HeadInput& new_input = new_key ? params.key : params.value;
   HeadPreparer<Padded> query_preparer(params.query, params.head_size);
   HeadPreparer<Padded> new_preparer(new_input, params.head_size);
-  query_preparer.turn_to(Place(params.query.rope, step, token));
-  new_preparer.turn_to(Place(new_input.rope, step, token));
+  query_preparer.turn_to(Place(params.query.rope, step, token, position));
+  new_preparer.turn_to(Place(new_input.rope, step, token, position));
   Bf16* new_slot =
       head_at<Padded>(new_key ? params.key_cache : params.value_cache, cached.row(position));
   await_inputs(stamp);
-  const auto query = query_preparer.read(head_index);
+  using Preparer = HeadPreparer<Padded>;
+  const int size = params.head_size;
+  const auto query = Preparer::read(params.query, size, head_index);
   if (prepares_new) {
-    const auto fresh =
-        new_preparer.transform(new_preparer.read(int64_t{row} * params.kv_heads + kv_head));
-    new_preparer.write(fresh, new_key ? shared.new_key : shared.new_value);
-    if (in_group < kHeads) new_preparer.write(fresh, new_slot);
+    const auto fresh = new_preparer.transform(
+        Preparer::read(new_input, size, int64_t{row} * params.kv_heads + kv_head));
+    Preparer::write(fresh, size, new_key ? shared.new_key : shared.new_value);
+    if (in_group < kHeads) Preparer::write(fresh, size, new_slot);
   }
-  query_preparer.write(query_preparer.transform(query), shared.queries[warp]);
+  Preparer::write(query_preparer.transform(query), size, shared.queries[warp]);
   __syncthreads();
   const float new_score = takes_new ? Merged<Padded>::dot(shared.queries[warp], shared.new_key) *
                                           (params.scale * kLog2E)

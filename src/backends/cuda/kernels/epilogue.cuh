@@ -6,15 +6,24 @@
 
 namespace quern::cuda {
 
+QUERN_DEVICE const Destination& destination_of(const Epilogue& epilogue, int tile) {
+  int index = 0;
+  while (index + 1 < epilogue.destination_count &&
+         tile >= epilogue.destinations[index + 1].first_tile)
+    ++index;
+  return epilogue.destinations[index];
+}
+
+QUERN_DEVICE float activated(const Epilogue& epilogue, float2 gate_and_up) {
+  return clamp(activate(epilogue.activation, gate_and_up.x, gate_and_up.y),
+               epilogue.activated_bounds);
+}
+
 /// Writes one pair of a tile's 16 outputs, in any row.
 class PairWriter {
  public:
   QUERN_DEVICE PairWriter(const Epilogue& epilogue, int tile, int pair) : epilogue_(epilogue) {
-    int index = 0;
-    while (index + 1 < epilogue.destination_count &&
-           tile >= epilogue.destinations[index + 1].first_tile)
-      ++index;
-    const Destination& destination = epilogue.destinations[index];
+    const Destination& destination = destination_of(epilogue, tile);
     output_ = destination.output;
     width_ = destination.width;
     bounds_ = &destination.bounds;
@@ -38,7 +47,7 @@ class PairWriter {
   QUERN_DEVICE void write(int row, float2 sums, float2 operands) const {
     const Glu& activation = epilogue_.activation;
     if (epilogue_.bounded) sums = clamped(sums);
-    if (epilogue_.gated) sums.x = activate(activation, sums.x, sums.y);
+    if (epilogue_.gated) sums.x = activated(epilogue_, sums);
     sums = epilogue_.up.data != nullptr ? float2{activate(activation, sums.x, operands.x),
                                                  activate(activation, sums.y, operands.y)}
                                         : sums + operands;
@@ -78,9 +87,8 @@ class PairWriter {
     const bool paired = !epilogue_.gated && width_ % 2 == 0;
     Bf16* narrow = static_cast<Bf16*>(output_.data) + index(first);
     if (!output_.f32 && residual.data == nullptr && epilogue_.gated) {
-      for_each_row([&](int at, float2 pair) {
-        narrow[at] = __float2bfloat16(activate(epilogue_.activation, pair.x, pair.y));
-      });
+      for_each_row(
+          [&](int at, float2 pair) { narrow[at] = __float2bfloat16(activated(epilogue_, pair)); });
     } else if (!output_.f32 && residual.data == nullptr && paired) {
       for_each_row([&](int at, float2 pair) {
         *reinterpret_cast<uint32_t*>(narrow + at) = pack(pair.x, pair.y);

@@ -11,12 +11,12 @@ namespace quern::cuda {
 /// What a token's pairs turn by.
 class Place {
  public:
-  QUERN_DEVICE Place(const RopeParams& rope, const Step& step, int token) {
+  QUERN_DEVICE Place(const RopeParams& rope, const Step& step, int token, int position) {
     if (rope.by_coordinates) {
 #pragma unroll
       for (int axis = 0; axis < kAxes; ++axis) axes_[axis] = step.coordinates[token * kAxes + axis];
     } else {
-      axes_[0] = axes_[1] = axes_[2] = step.position(token);
+      axes_[0] = axes_[1] = axes_[2] = position;
     }
   }
 
@@ -58,14 +58,14 @@ class HeadPreparer {
   // These two read only weights and the step, so they may come before `await_inputs`.
   QUERN_DEVICE HeadPreparer(const HeadInput& input, int head_size)
       : input_(input), half_(head_size / 2) {
+    if (input.norm.gain != nullptr) {
+      load_run(input.norm.gain, gains_[0]);
+      load_run(input.norm.gain + half_, gains_[1]);
+    } else {
 #pragma unroll
-    for (int i = 0; i < Pairs; ++i) {
-      const int pair = min(column(i), half_ - 1);
-      gains_[i] = input.norm.gain != nullptr
-                      ? float2{input.norm.gain[pair], input.norm.gain[pair + half_]}
-                      : float2{1, 1};
-      frequencies_[i] = input.rope.frequencies != nullptr ? input.rope.frequencies[pair] : 0;
+      for (int i = 0; i < Pairs; ++i) gains_[0][i] = gains_[1][i] = 1;
     }
+    if (input.rope.frequencies != nullptr) load_run(input.rope.frequencies, frequencies_);
   }
   QUERN_DEVICE void turn_to(const Place& place) {
 #pragma unroll
@@ -74,21 +74,22 @@ class HeadPreparer {
   }
 
   /// `index` counts heads over all rows.
-  QUERN_DEVICE Head read(int64_t index) const {
+  QUERN_DEVICE static Head read(const HeadInput& input, int head_size, int64_t index) {
+    const int half = head_size / 2;
     const uint16_t* first =
-        static_cast<const uint16_t*>(input_.values.data) + index * 2 * half_ + column(0);
+        static_cast<const uint16_t*>(input.values.data) + index * 2 * half + column(0);
     Head head = {};
-    if (in_whole_runs()) {
-      if (column(0) < half_)
+    if (in_whole_runs(half)) {
+      if (column(0) < half)
         head = {
-            {*reinterpret_cast<const Run*>(first), *reinterpret_cast<const Run*>(first + half_)}};
+            {*reinterpret_cast<const Run*>(first), *reinterpret_cast<const Run*>(first + half)}};
       return head;
     }
 #pragma unroll
     for (int i = 0; i < Pairs; ++i) {
-      if (column(i) >= half_) continue;
+      if (column(i) >= half) continue;
       head.halves[0].words[i / 2] |= uint32_t{first[i]} << i % 2 * 16;
-      head.halves[1].words[i / 2] |= uint32_t{first[i + half_]} << i % 2 * 16;
+      head.halves[1].words[i / 2] |= uint32_t{first[i + half]} << i % 2 * 16;
     }
     return head;
   }
@@ -109,7 +110,8 @@ class HeadPreparer {
       factor = rsqrtf(__fdividef(warp_sum<kLanes>(squares), 2 * half_) + input_.norm.epsilon);
 #pragma unroll
     for (int i = 0; i < Pairs; ++i)
-      pairs[i] = rotated({pairs[i].x * gains_[i].x, pairs[i].y * gains_[i].y}, turns_[i]) * factor;
+      pairs[i] =
+          rotated({pairs[i].x * gains_[0][i], pairs[i].y * gains_[1][i]}, turns_[i]) * factor;
     Head result;
 #pragma unroll
     for (int i = 0; i < Pairs; i += 2) {
@@ -119,36 +121,42 @@ class HeadPreparer {
     return result;
   }
 
-  /// Writes column c to `target(c)`. Lanes past the head's end hold zeros, which fill the padding.
-  template <typename Target>
-  QUERN_DEVICE void scatter(const Head& head, Target target) const {
+  /// Lanes past the head's end hold zeros, which fill the padding.
+  QUERN_DEVICE static void write(const Head& head, int head_size, Bf16* out) {
+    const int half = head_size / 2;
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       const Run& run = head.halves[side];
-      if (in_whole_runs()) {
-        const int at = column(0) < half_ ? column(0) + side * half_ : 2 * column(0) + side * Pairs;
-        *reinterpret_cast<Run*>(target(at)) = run;
+      if (in_whole_runs(half)) {
+        const int at = column(0) < half ? column(0) + side * half : 2 * column(0) + side * Pairs;
+        *reinterpret_cast<Run*>(out + at) = run;
         continue;
       }
 #pragma unroll
       for (int i = 0; i < Pairs; ++i) {
-        const int at = column(i) < half_ ? column(i) + side * half_ : 2 * column(i) + side;
-        *reinterpret_cast<uint16_t*>(target(at)) = run.words[i / 2] >> i % 2 * 16;
+        const int at = column(i) < half ? column(i) + side * half : 2 * column(i) + side;
+        reinterpret_cast<uint16_t*>(out)[at] = run.words[i / 2] >> i % 2 * 16;
       }
     }
-  }
-  QUERN_DEVICE void write(const Head& head, Bf16* out) const {
-    scatter(head, [&](int at) { return out + at; });
   }
 
  private:
   QUERN_DEVICE static int column(int i) { return lane_index() % kLanes * Pairs + i; }
-  QUERN_DEVICE bool in_whole_runs() const { return Pairs > 1 && half_ % Pairs == 0; }
+  QUERN_DEVICE static bool in_whole_runs(int half) { return Pairs > 1 && half % Pairs == 0; }
+
+  QUERN_DEVICE void load_run(const float* vector, float (&run)[Pairs]) const {
+    if constexpr (Pairs >= 4) {
+      if (in_whole_runs(half_))
+        return load({const_cast<float*>(vector), true}, min(column(0), half_ - Pairs), run);
+    }
+#pragma unroll
+    for (int i = 0; i < Pairs; ++i) run[i] = vector[min(column(i), half_ - 1)];
+  }
 
   const HeadInput& input_;
   int half_;
-  float2 gains_[Pairs];
-  float frequencies_[Pairs];
+  float gains_[2][Pairs];
+  float frequencies_[Pairs] = {};
   float2 turns_[Pairs];
 };
 

@@ -21,6 +21,12 @@ QUERN_DEVICE void copy_box(uint32_t shared, const CUtensorMap& map, int row, int
       : "memory");
 }
 
+/// Brings a box as far as L2.
+QUERN_DEVICE void prefetch_box(const CUtensorMap& map, int row, int byte) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
+               "r"(byte / TensorBox::kWordBytes), "r"(row));
+}
+
 QUERN_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
@@ -79,15 +85,14 @@ QUERN_DEVICE void pin(uint32_t (&registers)[Blocks][4]) {
 }
 
 #define QUERN_SUMS(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define QUERN_16_BLOCKS                                                                           \
-  QUERN_SUMS(0), QUERN_SUMS(1), QUERN_SUMS(2), QUERN_SUMS(3), QUERN_SUMS(4), QUERN_SUMS(5),       \
-      QUERN_SUMS(6), QUERN_SUMS(7), QUERN_SUMS(8), QUERN_SUMS(9), QUERN_SUMS(10), QUERN_SUMS(11), \
-      QUERN_SUMS(12), QUERN_SUMS(13), QUERN_SUMS(14), QUERN_SUMS(15)
+#define QUERN_4_BLOCKS(i) QUERN_SUMS(i), QUERN_SUMS(i + 1), QUERN_SUMS(i + 2), QUERN_SUMS(i + 3)
+#define QUERN_16_BLOCKS(i) \
+  QUERN_4_BLOCKS(i), QUERN_4_BLOCKS(i + 4), QUERN_4_BLOCKS(i + 8), QUERN_4_BLOCKS(i + 12)
 #define QUERN_64_SUMS                                                                \
-  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "          \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "           \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
+  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
 // sums[64 x 8 blocks] += a[64 x 16] b, with each warp's 16 rows laid out as for `mma`. The rows of
 // b's tile are the result's columns, or if `Transposed` the 16 terms of the sum.
@@ -120,24 +125,38 @@ QUERN_DEVICE void wgmma(float (&sums)[16][4], const uint32_t (&a)[4], uint64_t b
                         bool accumulate = true) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %69, 0;"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 " QUERN_64_SUMS
-      ", {%64, %65, %66, %67}, %68, p, 1, 1, %70; }"
-      : QUERN_16_BLOCKS
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" QUERN_64_SUMS
+      "}, {%64, %65, %66, %67}, %68, p, 1, 1, %70; }"
+      : QUERN_16_BLOCKS(0)
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulate}),
         "n"(int{Transposed}));
 }
 
-// The same, with `a` in shared memory too.
+QUERN_DEVICE void wgmma(float (&sums)[32][4], const uint32_t (&a)[4], uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" QUERN_64_SUMS
+      ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+      ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, "
+      "%127"
+      "}, {%128, %129, %130, %131}, %132, 1, 1, 1, 0;"
+      : QUERN_16_BLOCKS(0), QUERN_16_BLOCKS(16)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
+// With `a` in shared memory too.
 QUERN_DEVICE void wgmma(float (&sums)[16][4], uint64_t a, uint64_t b, bool accumulate) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %66, 0;"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 " QUERN_64_SUMS
-      ", %64, %65, p, 1, 1, 0, 0; }"
-      : QUERN_16_BLOCKS
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" QUERN_64_SUMS
+      "}, %64, %65, p, 1, 1, 0, 0; }"
+      : QUERN_16_BLOCKS(0)
       : "l"(a), "l"(b), "r"(int{accumulate}));
 }
 
 #undef QUERN_16_BLOCKS
+#undef QUERN_4_BLOCKS
 #undef QUERN_64_SUMS
 #undef QUERN_SUMS
 

@@ -29,6 +29,13 @@ QUERN_DEVICE void produce(const CacheMaps& params, StageBarriers& barriers, uint
   StageBarriers::Cursor at;
   QueryTile tile(params.attention);
   for (int index = blockIdx.x; tile.seek<kQueries<Padded>>(index); index += gridDim.x) {
+    // The queries are wanted a little later, by warps that have nothing else to do meanwhile.
+    for (int line = lane_index(); line < kQueryBytes / kBoxRowBytes; line += kWarp) {
+      constexpr int kLines = Padded / kBoxColumns;
+      prefetch_line(
+          head_at<Padded>(params.attention.query.values.data, tile.head_index(line / kLines)) +
+          line % kLines * kBoxColumns);
+    }
     if (lane_index() != 0) continue;
     const CachedHead cached = tile.cached_head();
     const int last_page = tile.last_key(kQueries<Padded>) / kPageSize * kPageSize;
@@ -64,10 +71,15 @@ class Consumer {
       OnlineSoftmax softmax(params_, tile_, first_query);
       float outputs[kOutputColumns / 8][4] = {};
       const int last_key = tile_.last_key(kQueries<Padded>);
+      const int first_key = first_page_position(tile_);
+      // With the second warpgroup one product behind, each one's softmax overlaps the other's
+      // products.
+      if (group() == 1) synchronize(kHeadStart, 2 * kWarpgroup);
 #pragma unroll 1
-      for (int position = first_page_position(tile_); position <= last_key; position += kKeys) {
+      for (int position = first_key; position <= last_key; position += kKeys) {
         float scores[kKeys / 8][4];
         score(scores);
+        if (group() == 0 && position == first_key) synchronize(kHeadStart, 2 * kWarpgroup);
         uint32_t weights[kKeys / 16][4];
         softmax.weigh(scores, position, weights, outputs);
         weigh_values(weights, outputs);
@@ -77,6 +89,7 @@ class Consumer {
   }
 
  private:
+  static constexpr int kHeadStart = 3;                      // a barrier
   static constexpr bool kShared = Padded > kOutputColumns;  // both warpgroups have the same queries
 
   QUERN_DEVICE int group() const { return warp_ / 4; }
@@ -92,20 +105,30 @@ class Consumer {
     using Preparer = HeadPreparer<Padded, 8>;
     constexpr int kTurns = kQueries<Padded> / kConsumerWarps / (kWarp / Preparer::kLanes);
     const int first = (warp_ * kWarp + lane_index()) / Preparer::kLanes * kTurns;
-    Preparer preparer(params_.query, params_.head_size);
-    typename Preparer::Head heads[kTurns];
-#pragma unroll
-    for (int i = 0; i < kTurns; ++i) heads[i] = preparer.read(tile_.head_index(first + i));
+    const auto slot = [&](unsigned query, unsigned column) {
+      return shared_ + (query / 64 * Padded + column) / kBoxColumns * kBoxBytes +
+             swizzled(query % 64, column % kBoxColumns / 8, kBoxRowBytes);
+    };
+    const int column = lane_index() % Preparer::kLanes * 8;
     meet();
-#pragma unroll
-    for (int i = 0; i < kTurns; ++i) {
-      const int query = first + i;
-      if (i == 0 || tile_.row(query) != tile_.row(query - 1))
-        preparer.turn_to(Place(params_.query.rope, params_.step, tile_.row(query)));
-      preparer.scatter(preparer.transform(heads[i]), [&](unsigned column) {
-        return shared_ + (query / 64 * Padded + column) / kBoxColumns * kBoxBytes +
-               swizzled(query % 64, column % kBoxColumns / 8, kBoxRowBytes) + column % 8 * 2;
-      });
+#pragma unroll 2
+    for (int query = first; query < first + kTurns; ++query) {
+      const Bf16* head = head_at<Padded>(params_.query.values.data, tile_.head_index(query));
+      for (int at = column; at < Padded; at += Padded / 2)
+        copy_async(shared_address(slot(query, at)), head + at);
+    }
+    commit_copies();
+    Preparer preparer(params_.query, Padded);
+    await_copies<0>();
+#pragma unroll 2
+    for (int query = first; query < first + kTurns; ++query) {
+      auto* low = reinterpret_cast<typename Preparer::Run*>(slot(query, column));
+      auto* high = reinterpret_cast<typename Preparer::Run*>(slot(query, column + Padded / 2));
+      preparer.turn_to(
+          Place(params_.query.rope, params_.step, tile_.row(query), tile_.position(query)));
+      const auto head = preparer.transform({*low, *high});
+      *low = head.halves[0];
+      *high = head.halves[1];
     }
     publish_to_async_units();
     meet();
@@ -188,11 +211,11 @@ __global__ __launch_bounds__(kThreads, 1) void hopper_wide_attention_kernel(
   await_inputs(stamp);
   const int warp = warp_index();
   if (warp >= kConsumerWarps) {
-    give_up_registers<24>();
+    give_up_registers<40>();
     if (warp == kConsumerWarps)
       produce<Padded>(params, barriers, shared_address(shared) + kQueryBytes);
   } else {
-    take_registers<240>();
+    take_registers<232>();
     Consumer<Padded>(params.attention, barriers, shared, warp).run();
   }
 }

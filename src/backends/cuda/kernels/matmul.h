@@ -29,11 +29,20 @@ struct Epilogue {
   Glu activation;
   Bounds up_bounds;
   bool bounded = false;  // some bounds are finite
-  Operand residual;      // shaped like the only destination
+  Bounds activated_bounds;
+  Operand residual;  // shaped like the only destination
   // For `matvec` alone: the sums are gates, and their up halves are columns of this.
   Operand up;
   int up_width = 0;
   int up_column = 0;
+
+  /// Whether the results may pass through shared memory as bf16.
+  bool can_be_staged() const {
+    for (int i = 0; i < destination_count; ++i) {
+      if (destinations[i].output.f32 || destinations[i].width % 8 != 0) return false;
+    }
+    return residual.data == nullptr;
+  }
 };
 
 struct MatvecParams {
@@ -56,6 +65,8 @@ struct MatvecParams {
   // This prevents it by asking for over half of the shared memory. The next matvec must not ask
   // too: it then fills the other half, and finds the same even spread.
   bool one_per_multiprocessor = false;
+  // Until it has waited, the next kernel reads nothing that may still change.
+  bool next_may_start_early = false;
 };
 bool matvec_fits(const Device& device, const MatvecParams& params);
 void matvec(const Launch& launch, const MatvecParams& params);
@@ -81,8 +92,11 @@ void gemm(const Launch& launch, const GemmParams& params);
 
 constexpr int kNarrowGemmRows = 16;
 constexpr int kWideGemmRows = 128;
-constexpr int kHopperGemmTiles = 16;
-/// For blocks of any of the three heights, and codes of one term.
+constexpr int kTallGemmRows = 256;  // only for bf16 codes and `can_be_staged`
+QUERN_SHARED constexpr int hopper_gemm_tiles(int block_rows) {
+  return block_rows == kTallGemmRows ? 8 : 16;
+}
+/// For blocks of any of the four heights, and codes of one term.
 void hopper_gemm(const Launch& launch, const GemmParams& params);
 
 /// Finishes a GEMM that has more than one split.

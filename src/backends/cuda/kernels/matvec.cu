@@ -56,8 +56,9 @@ struct Layout {
   int vector_bytes;      // of an input row, padded so that eight rows cover all banks
   int stage_slabs;
   int stage_bytes;
-  int stages;  // 0 if none fits
-               // Byte offsets.
+  int stages;      // 0 if none fits
+  bool fits_ring;  // no block has to refill a stage
+                   // Byte offsets.
   int biases;
   int ring;
 };
@@ -77,10 +78,8 @@ Layout lay_out(const Device& device, const MatvecParams& params) {
   layout.units_per_output = params.mode == Mode::combine ? params.router.active : 1;
   layout.vector_bytes = matrix.slabs * kSlabInputBytes + 16;
   layout.biases = sizeof(Header) + block_rows * layout.units_per_output * layout.vector_bytes;
-  const int biased_units =
-      params.epilogue.bias != nullptr
-          ? ceil_div(layout.outputs, layout.blocks / teams) * layout.units_per_output
-          : 0;
+  const int most_units = ceil_div(layout.outputs, layout.blocks / teams) * layout.units_per_output;
+  const int biased_units = params.epilogue.bias != nullptr ? most_units : 0;
   layout.ring = round_up<int>(layout.biases + biased_units * kPairs * sizeof(float2), 128);
   layout.stage_slabs = std::min(kWorkers * slabs_per_worker(matrix.format.codes), matrix.slabs);
   layout.stage_bytes = round_up<int>(layout.stage_slabs * matrix.format.slab_bytes +
@@ -90,7 +89,7 @@ Layout lay_out(const Device& device, const MatvecParams& params) {
   const int in_half = (device.shared_bytes / 2 - 1024 - layout.ring) / layout.stage_bytes;
   const int in_all = (device.shared_bytes - layout.ring) / layout.stage_bytes;
   layout.stages = std::clamp(device.overlap && in_half >= 2 ? in_half : in_all, 0, kMostStages);
-
+  layout.fits_ring = most_units * ceil_div(matrix.slabs, layout.stage_slabs) <= layout.stages;
   return layout;
 }
 
@@ -155,9 +154,8 @@ class InputLoader {
   }
 
   QUERN_DEVICE void load() {
-    if (sums()) {
-      convert_sum();
-    } else if (!params_.input.f32 && params_.norm.gain == nullptr) {
+    if (sums()) return convert_sum();
+    if (!params_.input.f32 && params_.norm.gain == nullptr) {
       copy();
     } else {
       for (int vector = 0; vector < vectors_; vector += 2) convert_two(vector);
@@ -243,6 +241,8 @@ class InputLoader {
       squares += squares_of(x);
       keep(0, column, x);
     }
+    meet();
+    // The steward reads these only once a stage has been released.
     if (params_.norm.gain != nullptr) report(block_.header().squares[0], squares);
   }
 
@@ -292,22 +292,28 @@ class InputLoader {
 };
 
 // `Count` slabs that lie 15 apart.
-template <Codes C, int Count>
+template <Codes C, bool Unscaled, int Count>
 QUERN_DEVICE void multiply(const uint8_t* slab, int slab_bytes, Scales scales, uint32_t input,
-                           float (&sums)[4]) {
-  const SlabReader<C> reader(slab, scales);
+                           const uint32_t (&constant)[4], float (&sums)[4]) {
   uint32_t x[2][4];
   load_matrices(x[0], input);
   load_matrices(x[1], input + kSlabInputBytes / 2);
+  if constexpr (Unscaled) {
+    with_scales(scales, [&]<typename Record>(Record*) {
+      SlabReader<C>::template multiply_unscaled<Record>(slab, x, constant, sums);
+    });
+  } else {
+    const SlabReader<C> reader(slab, scales);
 #pragma unroll
-  for (int step = 0; step < kSlabSteps; ++step) {
-    Fragment<C> weights;
-    reader.unpack(step, weights);
-    mma(sums, weights, x[step / 2][step % 2 * 2], x[step / 2][step % 2 * 2 + 1]);
+    for (int step = 0; step < kSlabSteps; ++step) {
+      Fragment<C> weights;
+      reader.unpack(step, weights);
+      mma(sums, weights, x[step / 2][step % 2 * 2], x[step / 2][step % 2 * 2 + 1]);
+    }
   }
   if constexpr (Count > 1) {
-    multiply<C, Count - 1>(slab + kWorkers * slab_bytes, slab_bytes, scales,
-                           input + kWorkers * kSlabInputBytes, sums);
+    multiply<C, Unscaled, Count - 1>(slab + kWorkers * slab_bytes, slab_bytes, scales,
+                                     input + kWorkers * kSlabInputBytes, constant, sums);
   }
 }
 
@@ -317,13 +323,19 @@ QUERN_DEVICE int in_register(int value) {
 }
 
 // Worker w takes slabs w, w + 15, ... of every unit.
-template <Codes C>
+template <Codes C, bool Unscaled = false>
 QUERN_DEVICE void work(const Block& block, int worker, Scales scales, int slab_bytes) {
   constexpr int kStageSlabs = slabs_per_worker(C) * kWorkers;
   const Layout& layout = block.params.layout;
   const int slabs = in_register(block.params.matrix.slabs);
   const int stage_bytes = in_register(layout.stage_bytes);
   const int stages = in_register(layout.stages);
+
+  // Made opaque, or the compiler would fill four new registers for each product.
+  uint32_t constant[4] = {};
+#pragma unroll
+  for (int i = 0; Unscaled && i < 4; ++i)
+    constant[i] = __shfl_sync(kAllLanes, SlabReader<C>::constant_for(scales) ^ lane_index() ^ i, i);
 
   const int row = 2 * fragment_pair();
   const uint8_t* first_slab = block.stage(0) + worker * slab_bytes;
@@ -343,12 +355,12 @@ QUERN_DEVICE void work(const Block& block, int worker, Scales scales, int slab_b
       const uint8_t* slab = first_slab + at.stage * stage_bytes;
       barriers.await_filled(at);
       if (left > worker + kStageSlabs - kWorkers) {
-        multiply<C, slabs_per_worker(C)>(slab, slab_bytes, scales, input, sums);
+        multiply<C, Unscaled, slabs_per_worker(C)>(slab, slab_bytes, scales, input, constant, sums);
       } else if constexpr (kStageSlabs > kWorkers) {
 #pragma unroll 1
         for (int i = 0; worker + i < left; i += kWorkers) {
-          multiply<C, 1>(slab + i * slab_bytes, slab_bytes, scales, input + i * kSlabInputBytes,
-                         sums);
+          multiply<C, Unscaled, 1>(slab + i * slab_bytes, slab_bytes, scales,
+                                   input + i * kSlabInputBytes, constant, sums);
         }
       }
       input += kStageSlabs * kSlabInputBytes;
@@ -370,7 +382,8 @@ QUERN_DEVICE void work_with_constant_scales(const Block& block, int worker) {
   const Format& format = block.params.matrix.format;
   constexpr auto kScales = static_cast<Scales>(Index);
   if constexpr (is_common(C, kScales)) {
-    if (format.scales == kScales) return work<C>(block, worker, kScales, slab_bytes_of(C, kScales));
+    if (format.scales == kScales)
+      return work<C, C == Codes::int4>(block, worker, kScales, slab_bytes_of(C, kScales));
   }
   if constexpr (kScales != Scales::steps_4_offset) {
     work_with_constant_scales<C, Index + 1>(block, worker);
@@ -403,6 +416,7 @@ class Steward {
     const int pair = lane_index() % kPairs;
     Unit unit = first_;
     start_next_kernel_if_due();
+    if (block_.rows == 1 && params_.mode != Mode::combine) return finish_lone_row(sum_scale);
 
 #pragma unroll 1
     for (int done = 0; done < block_.units; done += params_.layout.units_per_output) {
@@ -419,15 +433,19 @@ class Steward {
             params_.mode == Mode::combine ? __shfl_sync(kAllLanes, choice_.weight, part) : 1;
 
         float2 sums[2] = {};
-        drain_unit(sums);
+        drain_unit([&] {
+          for_each_row([&](int i) {
+            const float2* parts = block_.sums(at_.stage, lane_row + 4 * i, 0) + pair;
+#pragma unroll
+            for (int worker = 0; worker < kWorkers; ++worker) sums[i] += parts[worker * kPairs];
+          });
+        });
         if (done + part == 0) {
           for_each_row([&](int i) { scales_[i] = sum_scale * input_factor(lane_row + 4 * i); });
-          await_copies<0>();
-          __syncwarp();
+          await_biases();
         }
-        const float2 bias =
-            params_.epilogue.bias != nullptr ? block_.bias(done + part)[pair] : float2{};
-        for_each_row([&](int i) { totals[i] += (sums[i] * scales_[i] + bias) * weight; });
+        const float2 offsets = bias(done + part, pair);
+        for_each_row([&](int i) { totals[i] += (sums[i] * scales_[i] + offsets) * weight; });
       }
       for_each_row([&](int i) { writer.write(first_row + 4 * i, totals[i], operands[i]); });
     }
@@ -441,6 +459,51 @@ class Steward {
     QUERN_DEVICE Unit(unsigned index, unsigned active)
         : tile(index / active), rank(index % active) {}
   };
+
+  // Writing a unit takes a warp longer than multiplying it takes the workers. With one row, each
+  // quarter of the warp keeps the sums of a unit, and four are written together.
+  QUERN_DEVICE void finish_lone_row(float sum_scale) {
+    constexpr int kQuarters = kWarp / kPairs;
+    const int quarter = lane_index() / kPairs;
+    const int pair = lane_index() % kPairs;
+#pragma unroll 1
+    for (int done = 0; done < block_.units; done += kQuarters) {
+      const int count = min(block_.units - done, kQuarters);
+      const int mine = done + min(quarter, count - 1);
+      const Unit unit(block_.first_unit + mine, params_.router.active);
+      const PairWriter writer(params_.epilogue, unit.tile, pair);
+      const int row = block_.first_row * params_.router.active + unit.rank;
+      const float2 operands = writer.operands(row);
+      float2 kept = {};
+#pragma unroll 1
+      for (int i = 0; i < count; ++i) {
+        float2 sum = {};
+        drain_unit([&] {
+#pragma unroll
+          for (int worker = 0; worker < kWorkers; worker += kQuarters) {
+            if (worker + quarter < kWorkers)
+              sum += block_.sums(at_.stage, 0, worker + quarter)[pair];
+          }
+        });
+#pragma unroll
+        for (int distance = kPairs; distance < kWarp; distance *= 2)
+          sum += float2{__shfl_xor_sync(kAllLanes, sum.x, distance),
+                        __shfl_xor_sync(kAllLanes, sum.y, distance)};
+        if (i == quarter) kept = sum;
+      }
+      await_biases();
+      if (quarter < count)
+        writer.write(row, kept * (sum_scale * input_factor(0)) + bias(mine, pair), operands);
+    }
+  }
+
+  QUERN_DEVICE static void await_biases() {
+    await_copies<0>();
+    __syncwarp();
+  }
+  QUERN_DEVICE float2 bias(int unit, int pair) const {
+    return params_.epilogue.bias != nullptr ? block_.bias(unit)[pair] : float2{};
+  }
 
   QUERN_DEVICE void advance(Unit& unit) const {
     if (++unit.rank < params_.router.active) return;
@@ -497,21 +560,15 @@ class Steward {
     commit_copies();
   }
 
-  // Refills each of a unit's stages as the workers leave it, and adds up what they left in the
-  // last.
-  QUERN_DEVICE void drain_unit(float2 (&sums)[2]) {
+  // Refills each of a unit's stages as the workers leave it, and has `take_sums` read what they
+  // left in the last.
+  template <typename TakeSums>
+  QUERN_DEVICE void drain_unit(TakeSums take_sums) {
 #pragma unroll 1
     for (int left = params_.matrix.slabs; left > 0; at_.advance(params_.layout.stages)) {
       block_.header().barriers.await_drained(at_);
       left -= params_.layout.stage_slabs;
-      if (left <= 0) {
-        for_each_row([&](int i) {
-          const float2* parts =
-              block_.sums(at_.stage, lane_index() / kPairs + 4 * i, 0) + lane_index() % kPairs;
-#pragma unroll
-          for (int worker = 0; worker < kWorkers; ++worker) sums[i] += parts[worker * kPairs];
-        });
-      }
+      if (left <= 0) take_sums();
       request(at_.stage);
       start_next_kernel_if_due();
     }
@@ -538,6 +595,7 @@ template <Codes C>
 __global__ __launch_bounds__(kThreads, C == Codes::f32 ? 1 : 2) void matvec_kernel(
     const __grid_constant__ KernelParams params, uint64_t* stamp) {
   extern __shared__ __align__(128) uint8_t shared[];
+  if (params.next_may_start_early && params.layout.fits_ring) let_next_kernel_start();
   const Block block(params, shared);
   block.header().barriers.initialize(kWorkers);
   if (block.rows == 0 || block.units == 0) return await_inputs(stamp);
@@ -553,7 +611,9 @@ __global__ __launch_bounds__(kThreads, C == Codes::f32 ? 1 : 2) void matvec_kern
     Steward steward(block);
     if (params.mode == Mode::spread) await_previous_kernel(nullptr);
     steward.fill_ring();
+
     await_previous_kernel(nullptr);
+
     steward.finish_outputs(kSumScale<C>);
   }
 }

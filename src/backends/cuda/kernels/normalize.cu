@@ -76,20 +76,21 @@ struct Share {
   }
 };
 
-// A block for each run of each row.
+// A block for each run of each row, from the last down: the kernel before has just written those,
+// so they are still in L2, and the next one starts with the first.
 template <int Piece, int Held>
 __global__ __launch_bounds__(kMostThreads) void normalize_kernel(
     const __grid_constant__ NormalizeParams params, uint64_t* stamp) {
   const Sum& sum = params.sum;
   const int run = params.run;
-  const int64_t first = int64_t{blockIdx.x} * run;
-  const bool present = first < int64_t{*params.rows.actual} * params.width;
+  const int64_t first =
+      int64_t{*params.rows.actual} * params.width - (blockIdx.x + int64_t{1}) * run;
   if (blockIdx.x == 0 && threadIdx.x * kWarp < run) {
     if (sum.norm.gain != nullptr) prefetch_line(sum.norm.gain + threadIdx.x * kWarp);
     if (params.next.gain != nullptr) prefetch_line(params.next.gain + threadIdx.x * kWarp);
   }
   await_inputs(stamp);
-  if (!present) return;
+  if (first < 0) return;
 
   Share<Piece, Held> x;
   Share<Piece, Held> addend;
@@ -100,10 +101,13 @@ __global__ __launch_bounds__(kMostThreads) void normalize_kernel(
   if (sum.norm.gain != nullptr) x.template normalize<0>(sum.norm, run);
   x.add(addend, run);
   x.for_each(run, [&](float& value, int, int) { value *= sum.factor; });
-  x.write(sum.output, first, run);
-  if (params.next.gain == nullptr) return;
-  x.template normalize<1>(params.next, run);
-  x.write(params.next_output, first, run);
+  const bool twice = params.next.gain != nullptr;
+  if (twice) {
+    x.write(sum.output, first, run);
+    x.template normalize<1>(params.next, run);
+  }
+  x.for_each(run, [&](float& value, int, int) { value = clamp(value, params.bounds); });
+  x.write(twice ? params.next_output : sum.output, first, run);
 }
 
 template <int Piece, int Held>

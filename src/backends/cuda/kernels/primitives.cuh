@@ -50,7 +50,8 @@ QUERN_DEVICE void await_previous_kernel(uint64_t* stamp) {
   }
 }
 
-/// The next kernel starts once each block has called this or ended. It must come after the wait.
+/// The next kernel starts once each block has called this or ended. It comes after the wait, unless
+/// the host has said that the next kernel may start early.
 QUERN_DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
@@ -78,6 +79,11 @@ QUERN_DEVICE bool arrives_last(unsigned* counter, int blocks) {
 /// Waits for `threads` threads, in whole warps. Barrier 0 is the block's own.
 QUERN_DEVICE void synchronize(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/// Counts towards a barrier without waiting at it.
+QUERN_DEVICE void arrive(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
 /// Over each `Lanes` adjacent lanes.
@@ -108,6 +114,11 @@ QUERN_DEVICE float fast_exp2(float power) {
   return result;
 }
 
+QUERN_DEVICE float fast_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 // Unlike fmaxf and fminf, these let a NaN through to be reported.
 QUERN_DEVICE float larger(float left, float right) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
@@ -121,11 +132,15 @@ QUERN_DEVICE float clamp(float value, const Bounds& bounds) {
   return smaller(larger(value, bounds.low), bounds.high);
 }
 
+QUERN_DEVICE float2 clamp(float2 values, const Bounds& bounds) {
+  return {clamp(values.x, bounds), clamp(values.y, bounds)};
+}
+
 QUERN_DEVICE float activate(const Glu& activation, float gate, float up) {
   gate = smaller(gate, activation.limit);
   up = smaller(larger(up, -activation.limit), activation.limit);
   const float drive = gate + activation.cubic * gate * gate * gate;
-  return __fdividef(gate, 1 + fast_exp2(-kLog2E * activation.sharpness * drive)) *
+  return gate * fast_reciprocal(1 + fast_exp2(-kLog2E * activation.sharpness * drive)) *
          (up + activation.up_offset);
 }
 
@@ -165,6 +180,10 @@ QUERN_DEVICE float2 widen(uint32_t pair) {
 }
 QUERN_DEVICE float4 widen(uint2 pairs) {
   return {widen(pairs.x).x, widen(pairs.x).y, widen(pairs.y).x, widen(pairs.y).y};
+}
+QUERN_DEVICE uint32_t clamp_pair(uint32_t pair, uint32_t low, uint32_t high) {
+  asm("max.NaN.bf16x2 %0, %0, %1; min.NaN.bf16x2 %0, %0, %2;" : "+r"(pair) : "r"(low), "r"(high));
+  return pair;
 }
 QUERN_DEVICE uint32_t pair_fma(uint32_t left, uint32_t right, uint32_t addend) {
   uint32_t result;

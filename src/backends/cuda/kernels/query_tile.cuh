@@ -16,7 +16,7 @@ class QueryTile {
   }
 
   QUERN_DEVICE explicit QueryTile(const AttentionParams& params)
-      : params_(params), group_(params.heads / params.kv_heads) {}
+      : params_(params), group_(params.heads / params.kv_heads), reciprocal_(~0U / group_ + 1) {}
 
   /// Moves forward to one of the step's tiles, if it has that many. The whole warp must call this:
   /// it looks at 32 spans at a time.
@@ -55,14 +55,17 @@ class QueryTile {
   QUERN_DEVICE CachedHead cached_head() const { return {params_, span_index_, kv_head_}; }
 
   // A query past the end of the tile stands for the last one.
-  QUERN_DEVICE int head(int query) const { return kv_head_ * group_ + pair(query) % group_; }
+  QUERN_DEVICE int head(int query) const {
+    return kv_head_ * group_ + pair(query) - token(query) * group_;
+  }
   QUERN_DEVICE int row(int query) const { return span_.first_row + token(query); }
   /// Counts heads over all rows.
   QUERN_DEVICE int64_t head_index(int query) const {
     return int64_t{row(query)} * params_.heads + head(query);
   }
+  QUERN_DEVICE int position(int query) const { return span_.position + token(query); }
   QUERN_DEVICE int first_key(int query) const {
-    return max(span_.position + token(query) - params_.window.behind, 0);
+    return max(position(query) - params_.window.behind, 0);
   }
   QUERN_DEVICE int last_key(int query) const {
     return params_.step.last_key(params_.window, span_, row(query));
@@ -70,10 +73,13 @@ class QueryTile {
 
  private:
   QUERN_DEVICE unsigned pair(int query) const { return first_ + min(query, count_ - 1); }
-  QUERN_DEVICE int token(int query) const { return pair(query) / group_; }
+  QUERN_DEVICE int token(int query) const {
+    return group_ == 1 ? pair(query) : __umulhi(pair(query), reciprocal_);
+  }
 
   const AttentionParams& params_;
   int group_;
+  unsigned reciprocal_;  // of the group, in 32 fractional bits
   int kv_head_ = 0;
   int span_index_ = 0;
   int tiles_before_ = 0;  // in earlier spans, for one cached head
@@ -145,7 +151,8 @@ class OnlineSoftmax {
           1 / (total + fast_exp2(sink_score(params, tile.head(query)) - largest_[half]));
       const int64_t head = tile.head_index(query) * params.head_size;
       const auto pair_of = [&](int block) {
-        return float2{outputs[block][2 * half], outputs[block][2 * half + 1]} * factor;
+        return clamp(float2{outputs[block][2 * half], outputs[block][2 * half + 1]} * factor,
+                     params.bounds);
       };
       if (params.output.f32 || params.head_size % 8 != 0) {
 #pragma unroll

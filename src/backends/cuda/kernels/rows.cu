@@ -103,7 +103,8 @@ QUERN_DEVICE float turned(const Site& at) {
   const int pair = at.column % half;
   const bool second = at.column % params.run >= half;
   const int first = second ? at.column - half : at.column;
-  const Place place(params.rope, params.step, params.rows.token(at.row));
+  const int token = params.rows.token(at.row);
+  const Place place(params.rope, params.step, token, params.step.position(token));
   const float2 result = rotated({at.input(at.row, first), at.input(at.row, first + half)},
                                 place.rotation(params.rope, pair, params.rope.frequencies[pair]));
   return second ? result.y : result.x;

@@ -41,6 +41,8 @@ struct NormalizeParams {
   // A norm of the sum.
   NormParams next;
   Operand next_output;
+
+  Bounds bounds;  // of the last output
 };
 void normalize(const Launch& launch, const NormalizeParams& params);
 

@@ -124,9 +124,8 @@ using Fragment = uint32_t[term_count(C)][4];
 template <Codes C>
 class SlabReader {
  public:
-  QUERN_DEVICE SlabReader(const uint8_t* slab, Scales scales, unsigned lane = lane_index()) {
-    load_plane(low_, slab, lane);
-    if constexpr (kHighBits > 0) load_plane(high_, slab + kLowBits * kWarp * 4, lane);
+  QUERN_DEVICE SlabReader(const uint8_t* slab, Scales scales, unsigned lane = lane_index())
+      : SlabReader(slab, lane) {
     const uint8_t* records = slab + slab_code_bytes(C);
     if constexpr (C == Codes::fp4) {
       load_exponents(reinterpret_cast<const uint32_t*>(records)[lane / 4]);
@@ -155,6 +154,47 @@ class SlabReader {
         fragment[0][r] = scaled_pair(pair);
       }
     }
+  }
+
+  /// Adds the slab's product with `x` to `sums`, scaling each group's sum rather than its weights.
+  /// Codes enter as 128 + code, and a product with a constant takes the excess away again: the
+  /// tensor cores have time to spare when there are few rows, and the other units have none.
+  template <typename Record>
+  QUERN_DEVICE static void multiply_unscaled(const uint8_t* slab, const uint32_t (&x)[2][4],
+                                             const uint32_t (&constant)[4], float (&sums)[4]) {
+    constexpr int kSteps = kSlabSteps / Record::kGroups;
+    constexpr bool kOffsets = Record::kKinds == 2;
+    const SlabReader reader(slab);
+    const Record record =
+        reinterpret_cast<const Record*>(slab + slab_code_bytes(C))[fragment_row()];
+#pragma unroll
+    for (int first = 0; first < kSlabSteps; first += kSteps) {
+      float products[4] = {};
+      float inputs[4] = {};
+#pragma unroll
+      for (int step = first; step < first + kSteps; ++step) {
+        const uint32_t* b = x[step / 2] + step % 2 * 2;
+        mma(kOffsets ? inputs : products, constant, b[0], b[1]);
+        mma(products,
+            {reader.biased_pair(4 * step), reader.biased_pair(4 * step + 1),
+             reader.biased_pair(4 * step + 2), reader.biased_pair(4 * step + 3)},
+            b[0], b[1]);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float scale = record.get(0, i / 2, first / kSteps);
+        sums[i] += scale * products[i];
+        if constexpr (kOffsets)
+          sums[i] += (record.get(1, i / 2, first / kSteps) - 128 * scale) * inputs[i];
+      }
+    }
+  }
+
+  /// Each register of `multiply_unscaled`'s constant.
+  QUERN_DEVICE static uint32_t constant_for(Scales scales) {
+    bool offsets = false;
+    with_scales(scales, [&]<typename Record>(Record*) { offsets = Record::kKinds == 2; });
+    return offsets ? kPairOfOnes : kPairOf128 | kSigns | kCentre * kBothHalves;
   }
 
   /// One of the tile's rows, with no rounding, spread over each four lanes as in a fragment.
@@ -188,6 +228,12 @@ class SlabReader {
   static constexpr uint32_t kSigns = 0x80008000;
   // Integer codes are centred on zero, which keeps the rounding of scales and offsets small.
   static constexpr int kCentre = (1 << kBits % 16) / 2;
+
+  // The codes alone.
+  QUERN_DEVICE explicit SlabReader(const uint8_t* slab, unsigned lane = lane_index()) {
+    load_plane(low_, slab, lane);
+    if constexpr (kHighBits > 0) load_plane(high_, slab + kLowBits * kWarp * 4, lane);
+  }
 
   template <int Words>
   QUERN_DEVICE static void load_plane(uint32_t (&words)[Words], const uint8_t* plane, int lane) {
@@ -298,14 +344,18 @@ class SlabReader {
     } else if constexpr (C == Codes::int8) {
       return signed_byte_pair(field(low_, pair, 0));
     } else {
-      uint32_t biased =
-          merge(field(low_, pair, 0), ((1 << kLowBits) - 1) * kBothHalves, kPairOf128);
-      if constexpr (kHighBits > 0) {
-        biased = merge(field(high_, pair, kLowBits), ((1 << kBits) - (1 << kLowBits)) * kBothHalves,
-                       biased);
-      }
-      return pair_fma(biased, kPairOfOnes, kPairOf128 | kSigns | kCentre * kBothHalves);
+      return pair_fma(biased_pair(pair), kPairOfOnes, kPairOf128 | kSigns | kCentre * kBothHalves);
     }
+  }
+
+  // 128 + code, for codes of up to six bits.
+  QUERN_DEVICE uint32_t biased_pair(int pair) const {
+    const uint32_t low =
+        merge(field(low_, pair, 0), ((1 << kLowBits) - 1) * kBothHalves, kPairOf128);
+    if constexpr (kHighBits > 0)
+      return merge(field(high_, pair, kLowBits), ((1 << kBits) - (1 << kLowBits)) * kBothHalves,
+                   low);
+    return low;
   }
 
   uint32_t low_[kLowBits];

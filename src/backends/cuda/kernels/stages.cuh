@@ -26,7 +26,7 @@ class StageBarriers {
     if (threadIdx.x < kMostStages) {
       asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(threadIdx.x)));
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(drained(threadIdx.x)),
-                   "r"(consumer_warps * kWarp));
+                   "r"(consumer_warps));
 #if __CUDA_ARCH__ >= 900
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
@@ -40,9 +40,11 @@ class StageBarriers {
   QUERN_DEVICE void await_drained(const Cursor& at) { wait(drained(at.stage), at.phase); }
   QUERN_DEVICE void await_filled(const Cursor& at) { wait(filled(at.stage), at.phase); }
 
-  /// Called by each consumer thread. One lane could arrive for its warp, but compute-sanitizer
-  /// would then take the other lanes' accesses for races.
-  QUERN_DEVICE void release(int stage) { arrive(drained(stage)); }
+  /// Called by each consumer warp.
+  QUERN_DEVICE void release(int stage) {
+    __syncwarp();
+    if (lane_index() == 0) arrive(drained(stage));
+  }
 
   /// Has a warp start filling a free stage with bytes that will not be read again soon.
   QUERN_DEVICE void fill(int stage, uint32_t shared, const uint8_t* global, int bytes) {

@@ -124,8 +124,9 @@ __global__ void relative_attention_kernel(const __grid_constant__ AttentionParam
       sums[i] = sums[i] * shrink + weight * load(params.value.values, head + at);
     });
   }
-  for_each_column(
-      [&](int i, int at) { store(params.output, int64_t{index} * size + at, sums[i] / total); });
+  for_each_column([&](int i, int at) {
+    store(params.output, int64_t{index} * size + at, clamp(sums[i] / total, params.bounds));
+  });
 }
 
 }  // namespace
