@@ -129,7 +129,12 @@ class GpuExecutor final : public Executor {
 
  private:
   static constexpr int kDepth = 2;
-  using Replay = std::array<Recording, 3>;
+  // The host can look up rows of mapped tables only once the step before has drawn its tokens. The
+  // kernels that need none run meanwhile.
+  struct Replay {
+    Recording first;
+    Recording after_mapped_rows;
+  };
 
   // The host's side of one step in flight.
   struct Flight {
@@ -143,23 +148,18 @@ class GpuExecutor final : public Executor {
 
   Launch stamped(uint64_t* stamp) const { return {launch_.device, launch_.stream, stamp}; }
 
-  // The host can look up rows of mapped tables only once the step before has drawn its tokens. The
-  // kernels that need none run meanwhile, and the next piece is short so that it launches quickly.
   Replay record_schedule(const Schedule& schedule, uint64_t* stamps) const {
-    constexpr size_t kShortPiece = 24;
-    const size_t count = schedule.kernels.size();
-    const size_t first = schedule.first_mapped.value_or(count);
-    const std::array cuts = {size_t{0}, first, std::min(first + kShortPiece, count), count};
-    Replay replay;
-    for (size_t piece = 0; piece < replay.size(); ++piece) {
-      if (cuts[piece] == cuts[piece + 1]) continue;
-      replay[piece] = record(launch_.stream, [&] {
-        for (size_t index = cuts[piece]; index < cuts[piece + 1]; ++index)
+    const auto piece = [&](size_t first, size_t end) -> Recording {
+      if (first == end) return {};
+      Recording recording = record(launch_.stream, [&] {
+        for (size_t index = first; index < end; ++index)
           schedule.kernels[index].launch(stamped(stamps == nullptr ? nullptr : stamps + index));
       });
-      check(cudaGraphUpload(replay[piece].get(), launch_.stream), "record a step");
-    }
-    return replay;
+      check(cudaGraphUpload(recording.get(), launch_.stream), "record a step");
+      return recording;
+    };
+    const size_t cut = schedule.first_mapped.value_or(schedule.kernels.size());
+    return {piece(0, cut), piece(cut, schedule.kernels.size())};
   }
 
   void play(const Recording& piece) const {
@@ -171,10 +171,9 @@ class GpuExecutor final : public Executor {
       fail(Fault::internal, "more than {} steps are in flight", kDepth);
     Flight& flight = flights_[started_ % kDepth];
     send(plan, batch, flight);
-    play(replay[0]);
+    play(replay.first);
     send_mapped_rows(plan, batch, flight);
-    play(replay[1]);
-    play(replay[2]);
+    play(replay.after_mapped_rows);
     flight.draws = batch.draws.size();
     if (flight.draws > 0) sample(sampling, sampler_params(plan, flight), batch.draws);
     check(cudaEventRecord(flight.done.get(), launch_.stream), "start a step");

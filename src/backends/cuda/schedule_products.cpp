@@ -190,14 +190,18 @@ Scheduler::CostOf Scheduler::cost_of_parts(const op::Experts& op,
 void Scheduler::add_matvec(MatvecParams params, const std::string& part, CostOf cost) {
   params.one_per_multiprocessor = device_.overlap && !previous_.spread_evenly;
   params.next_may_start_early =
-      params.mode == Mode::dense && (next_is_matvec() || next_reads_settled_keys());
+      params.mode == Mode::dense && (next_is_small_matvec() || next_reads_settled_keys());
   add(matvec, params, part, std::move(cost));
   previous_.spread_evenly = params.one_per_multiprocessor;
 }
 
-bool Scheduler::next_is_matvec() {
+// A large one's first fetches would hold up the kernels that are still running.
+bool Scheduler::next_is_small_matvec() {
+  constexpr int64_t kSmall = 10 << 20;
   const auto* next = next_op<op::Linear>();
-  return next != nullptr && fits_matvec(device_, weights_, *next, rows(next->input));
+  if (next == nullptr || !fits_matvec(device_, weights_, *next, rows(next->input))) return false;
+  const Matrix matrix = weights_.matrix(stack_of(*next));
+  return matrix.tiles * matrix.tile_bytes() <= kSmall;
 }
 
 bool Scheduler::on_hopper(const Matrix& matrix) const {

@@ -46,7 +46,7 @@ class Scheduler {
   Epilogue epilogue_of(const op::Linear& op);
   void add_matvec(MatvecParams params, const std::string& part, CostOf cost);
   void add_gemm(GemmParams params, const std::string& part, CostOf cost);
-  bool next_is_matvec();
+  bool next_is_small_matvec();
   bool on_hopper(const Matrix& matrix) const;
   int dense_block_rows(const Matrix& matrix, int rows, const Epilogue& epilogue) const;
   int gemm_block_rows(const Matrix& matrix, int rows) const;
