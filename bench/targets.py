@@ -16,20 +16,28 @@ ROOT = Path(__file__).resolve().parent.parent
 
 @dataclass(frozen=True)
 class Workload:
-    preset: str
+    model: str  # a preset of quern-synth, and its options
     figure: str  # a key of `quern bench --json`
     options: str
 
 
-def decode(preset: str, options: str = "") -> Workload:
-    return Workload(preset, "decode_tok_s", f"--prompt 0 {options}")
+def decode(model: str, options: str = "") -> Workload:
+    return Workload(model, "decode_tok_s", f"--prompt 0 {options}")
 
 
-def prefill(preset: str) -> Workload:
-    return Workload(preset, "prefill_tok_s", "--prompt 8192 --gen 0")
+def prefill(model: str) -> Workload:
+    return Workload(model, "prefill_tok_s", "--prompt 8192 --gen 0")
 
 
-# Workloads of one preset are adjacent, so that each model is written once.
+def embed_batch(preset: str) -> Workload:
+    return Workload(f"{preset} --format safetensors", "embed_tok_s", "--prompt 512 --streams 64")
+
+
+def embed_query(preset: str) -> Workload:
+    return Workload(f"{preset} --format safetensors", "embed_ms", "--prompt 32 --streams 1")
+
+
+# Workloads of one model are adjacent, so that each is written once.
 WORKLOADS = {
     "oss-decode": decode("gpt-oss-20b"),
     "oss-deep-decode": decode("gpt-oss-20b", "--depth 32768"),
@@ -39,6 +47,12 @@ WORKLOADS = {
     "oss-120b-decode": decode("gpt-oss-120b"),
     "gemma-decode": decode("gemma-4-e4b-q4"),
     "gemma-prefill": prefill("gemma-4-e4b-q4"),
+    "vision-ms": Workload("gemma-4-e4b-q4", "vision_ms", "--vision"),
+    "gemma-mlx-decode": decode("gemma-4-e4b-q4 --format mlx --type 4bit"),
+    "embed-batch": embed_batch("embeddinggemma-300m"),
+    "embed-ms": embed_query("embeddinggemma-300m"),
+    "embed2-batch": embed_batch("embeddinggemma-2"),
+    "embed2-ms": embed_query("embeddinggemma-2"),
 }
 
 
@@ -46,33 +60,31 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def describe_memory(report: dict[str, Any], model: Path) -> str:
-    sizes = {
-        "peak": report["peak_bytes"],
-        "file": model.stat().st_size,
-        "cache": report["footprint"]["cache_bytes"],
-    }
-    return ", ".join(f"{name} {size / 1e9:.2f} GB" for name, size in sizes.items())
+def describe_costs(report: dict[str, Any]) -> str:
+    sizes = {"peak": report["peak_bytes"]}
+    if footprint := report.get("footprint"):
+        sizes |= {"weights": footprint["weights_bytes"], "cache": footprint["cache_bytes"]}
+    parts = [f"{name} {size / 1e9:.2f} GB" for name, size in sizes.items()]
+    if seconds := report.get("first_token_seconds"):
+        parts.append(f"first token after {seconds:.2f} s")
+    return ", ".join(parts)
 
 
 def measure(keys: list[str], args: argparse.Namespace) -> dict[str, Any]:
     results = {}
     device = ""
-    for preset, group in itertools.groupby(keys, lambda key: WORKLOADS[key].preset):
+    for model, group in itertools.groupby(keys, lambda key: WORKLOADS[key].model):
         with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
-            model = Path(folder) / f"{preset}.gguf"
-            output_of(args.bin / "quern-synth", preset, model)
+            preset, *synth_options = model.split()
+            path = Path(folder) / (preset if "--format" in synth_options else f"{preset}.gguf")
+            output_of(args.bin / "quern-synth", preset, path, *synth_options)
             for key in group:
                 workload = WORKLOADS[key]
                 options = ["--device", args.device, "--json", *workload.options.split()]
-                report = json.loads(output_of(args.bin / "quern", "bench", model, *options))
-                results[key] = round(report[workload.figure], 1)
+                report = json.loads(output_of(args.bin / "quern", "bench", path, *options))
+                results[key] = round(report[workload.figure], 3 if key.endswith("-ms") else 1)
                 device = report["device_description"]
-                print(
-                    f"{key}: {results[key]} tok/s; {describe_memory(report, model)};"
-                    f" first token after {report['first_token_seconds']:.2f} s",
-                    file=sys.stderr,
-                )
+                print(f"{key}: {results[key]}; {describe_costs(report)}", file=sys.stderr)
     return {"device": device, "results": results}
 
 
