@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "base/error.h"
 #include "cli/commands.h"
@@ -18,6 +19,16 @@ constexpr int kMostStreams = 1024;
 constexpr int kLongestContext = 1 << 24;
 constexpr int kLargestChunk = 8192;
 
+// CLI11 reads "[[aabb]]" as "[ab]", and drops "++". A zero byte, which no argument can hold, hides
+// them from it. It wants the last argument first.
+std::vector<std::string> shielded(std::span<const char* const> typed) {
+  std::vector<std::string> arguments(typed.rbegin(), typed.rend());
+  for (std::string& argument : arguments) {
+    if (argument.ends_with("]]") || argument == "++") argument += '\0';
+  }
+  return arguments;
+}
+
 /// Adds a subcommand's arguments. Values reach their readers exactly as they were typed.
 class Arguments {
  public:
@@ -30,7 +41,8 @@ class Arguments {
                      const std::function<void(FlagValue)>& read) const {
     const std::string flag = names.substr(0, names.find(','));
     const auto on_value = [flag, read](const CLI::results_t& texts) {
-      read({flag, texts.back()});
+      const std::string_view text = texts.back();
+      read({flag, text.substr(0, text.find('\0'))});
       return true;
     };
     return app_->add_option(names, on_value, help)
@@ -359,7 +371,7 @@ Command parse_command(int argc, const char* const* argv) {
   add_command<RemoveCommand>(app, "rm", "Remove a downloaded model", chosen);
   app.footer("`quern COMMAND --help` lists a command's options.");
   try {
-    app.parse(argc, argv);
+    app.parse(shielded(std::span(argv, argc).subspan(std::min(argc, 1))));
   } catch (const CLI::CallForHelp&) {
     return PrintCommand{app.help()};
   } catch (const CLI::CallForVersion&) {

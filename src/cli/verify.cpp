@@ -56,10 +56,13 @@ void print_json(const Verification& result, const Backend& backend, double toler
 }
 
 void print_table(const Verification& result, const Backend& backend, double tolerance) {
-  print_line(fmt::format("{:<8}{:<36}{:<13}{}", "step", "kernel", "worst error", "at"));
-  for (const OpCheck& check : worst_checks(result)) {
-    print_line(
-        fmt::format("{:<8}{:<36}{:<13.1e}{}", check.step, check.kernel, check.error, check.tensor));
+  const auto checks = worst_checks(result);
+  size_t width = 0;
+  for (const OpCheck& check : checks) width = std::max(width, check.kernel.size() + 2);
+  print_line(fmt::format("{:<8}{:<{}}{:<13}{}", "step", "kernel", width, "worst error", "at"));
+  for (const OpCheck& check : checks) {
+    print_line(fmt::format("{:<8}{:<{}}{:<13.1e}{}", check.step, check.kernel, width, check.error,
+                           check.tensor));
   }
   if (!result.passed) return;
   print_line(fmt::format("{} agrees with the reference: {} ops are within {:.2g}",

@@ -40,7 +40,9 @@ VisionTower trace_vision(const Checkpoint& checkpoint) {
                    config.index("eoi_token_id", 258'882)};
   tower.frame = {tower.picture.open, config.index("video_token_id", 258'884), tower.picture.close};
   tower.picture_budget = read_budget(read_processor(checkpoint.path, "image_processor"), 280);
-  tower.frame_budget = read_budget(read_processor(checkpoint.path, "video_processor"), 70);
+  const bool embeds = config.text("model_type", "").starts_with("embedding_gemma2");
+  tower.frame_budget =
+      read_budget(read_processor(checkpoint.path, "video_processor"), embeds ? 140 : 70);
   return tower;
 }
 

@@ -154,6 +154,10 @@ TEST_F(Cli, TokenizesExactlyTheBytesGiven) {
   EXPECT_EQ(run_quern({"tokenize", model(), "<s>", "--no-special"}).out, "[70, 20, 71]\n");
   EXPECT_EQ(run_quern({"tokenize", model(), "[a,b]"}).out, "[0, 73, 2, 75, 3, 74]\n");
   EXPECT_EQ(run_quern({"tokenize", model(), ""}).out, "[0]\n");
+  for (const std::string text : {"[[aabb]]", "[[]]", "++"}) {
+    EXPECT_EQ(run_quern({"tokenize", model(), text}).out,
+              run_quern({"tokenize", model(), "--file", "-"}, {.input = text}).out);
+  }
   EXPECT_EQ(run_quern({"tokenize", model(), "--file", "-"}, {.input = "é\n"}).out, "[0, 1, 65]\n");
 }
 

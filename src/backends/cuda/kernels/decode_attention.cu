@@ -26,8 +26,8 @@ struct Shape {
   static constexpr int kTeamWarps = Padded / kColumns;
   static constexpr int kTeams = kWarps / kTeamWarps;
   static constexpr int kRound = kTeams * kTurn;
-  // Fewer are done before a merge across blocks would be.
-  static constexpr int kFewestSplitKeys = 4 * kRound;
+  // Fewer are done before a merge across blocks would be. A team's turns take longer.
+  static constexpr int kFewestSplitKeys = (kTeamWarps > 1 ? 1 : 4) * kRound;
   static constexpr int kSplitsAtOnce = kMostSplits / 2 / kTeamWarps;
 };
 
