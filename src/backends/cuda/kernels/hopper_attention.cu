@@ -94,7 +94,7 @@ QUERN_DEVICE void consume(const AttentionParams& params, const QueryTile& tile,
       wgmma_await<0>();
       pin(outputs);
     }
-    barriers.release(at.stage);
+    barriers.release_as_warp(at.stage);
   }
   softmax.finish(params, tile, 16 * warp, outputs, 0);
 }

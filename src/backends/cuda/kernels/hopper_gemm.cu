@@ -149,7 +149,7 @@ QUERN_DEVICE void consume(const KernelParams& params, const Job& job, StageBarri
       }
       wgmma_commit();
       wgmma_await<Rows == kNarrowGemmRows ? 0 : Tiles * kPieces - 1>();
-      if (turn == 0 && previous_stage >= 0) barriers.release(previous_stage);
+      if (turn == 0 && previous_stage >= 0) barriers.release_as_warp(previous_stage);
     }
     previous_stage = at.stage;
     at.advance(params.stages);
@@ -163,7 +163,7 @@ QUERN_DEVICE void consume(const KernelParams& params, const Job& job, StageBarri
                         fragment_row());
   }
   wgmma_await<0>();
-  barriers.release(previous_stage);
+  barriers.release_as_warp(previous_stage);
 #pragma unroll
   for (auto& tile : sums) pin(tile);
   if constexpr (S::kWide) {

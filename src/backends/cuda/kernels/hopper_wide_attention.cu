@@ -79,7 +79,7 @@ class Consumer {
       for (int position = first_key; position <= last_key; position += kKeys) {
         float scores[kKeys / 8][4];
         score(scores);
-        if (group() == 0 && position == first_key) synchronize(kHeadStart, 2 * kWarpgroup);
+        if (group() == 0 && position == first_key) arrive(kHeadStart, 2 * kWarpgroup);
         uint32_t weights[kKeys / 16][4];
         softmax.weigh(scores, position, weights, outputs);
         weigh_values(weights, outputs);
@@ -146,13 +146,13 @@ class Consumer {
       wgmma_commit();
       if (part > 0) {
         wgmma_await<1>();
-        barriers_.release(previous);
+        barriers_.release_as_warp(previous);
       }
       previous = at_.stage;
       at_.advance(kStages);
     }
     wgmma_await<0>();
-    barriers_.release(previous);
+    barriers_.release_as_warp(previous);
   }
 
   QUERN_DEVICE void score(float (&scores)[kKeys / 8][4]) {
@@ -189,7 +189,7 @@ class Consumer {
 #pragma unroll
     for (int part = 0; part < kOutputColumns / kStageColumns; ++part, at_.advance(kStages)) {
       barriers_.await_filled(at_);
-      barriers_.release(at_.stage);
+      barriers_.release_as_warp(at_.stage);
     }
   }
 

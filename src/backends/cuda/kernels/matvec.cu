@@ -597,7 +597,7 @@ __global__ __launch_bounds__(kThreads, C == Codes::f32 ? 1 : 2) void matvec_kern
   extern __shared__ __align__(128) uint8_t shared[];
   if (params.next_may_start_early && params.layout.fits_ring) let_next_kernel_start();
   const Block block(params, shared);
-  block.header().barriers.initialize(kWorkers);
+  block.header().barriers.initialize(kWorkers * kWarp);
   if (block.rows == 0 || block.units == 0) return await_inputs(stamp);
 
   const int warp = warp_index();

@@ -21,12 +21,11 @@ class StageBarriers {
     }
   };
 
-  /// Called by the whole block.
-  QUERN_DEVICE void initialize(int consumer_warps) {
+  /// Called by the whole block. A stage is free after this many releases.
+  QUERN_DEVICE void initialize(int releases) {
     if (threadIdx.x < kMostStages) {
       asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(threadIdx.x)));
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(drained(threadIdx.x)),
-                   "r"(consumer_warps));
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(drained(threadIdx.x)), "r"(releases));
 #if __CUDA_ARCH__ >= 900
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
@@ -40,10 +39,12 @@ class StageBarriers {
   QUERN_DEVICE void await_drained(const Cursor& at) { wait(drained(at.stage), at.phase); }
   QUERN_DEVICE void await_filled(const Cursor& at) { wait(filled(at.stage), at.phase); }
 
-  /// Called by each consumer warp.
-  QUERN_DEVICE void release(int stage) {
+  /// Once for each thread, which compute-sanitizer needs to see that its own accesses are over.
+  QUERN_DEVICE void release(int stage) { arrive(drained(stage)); }
+  /// Once for each warp, which spares shared memory while wgmma needs all of it.
+  QUERN_DEVICE void release_as_warp(int stage) {
     __syncwarp();
-    if (lane_index() == 0) arrive(drained(stage));
+    if (lane_index() == 0) release(stage);
   }
 
   /// Has a warp start filling a free stage with bytes that will not be read again soon.
