@@ -121,6 +121,16 @@ void Encoder::run(std::span<const Sequence> sequences, std::span<float> output) 
   }
 }
 
+std::vector<float> Encoder::run(const Sequence& sequence) {
+  Executor& executor = load();
+  const int plan = program_.plan_for(pack({&sequence, 1}));
+  executor.submit(plan, batch_);
+  std::vector<float> rows(static_cast<size_t>(output_rows(sequence)) * width());
+  executor.collect();
+  executor.read(plan, program_.plans[plan].output, rows);
+  return rows;
+}
+
 const Batch& Encoder::pack(std::span<const Sequence> sequences) {
   batch_.tokens.clear();
   batch_.coordinates.clear();

@@ -66,6 +66,8 @@ class Encoder {
   /// Fills `output` with the sequences' rows in order, as [rows, width]. Loads if need be, and
   /// after that allocates nothing.
   void run(std::span<const Sequence> sequences, std::span<float> output);
+  /// The rows of one sequence, in memory that is made ready while the device works.
+  std::vector<float> run(const Sequence& sequence);
 
   /// Makes a step of as many leading sequences as one holds, at least one; its spans say how many.
   /// The batch lasts until the next call of this or of `run`.

@@ -73,8 +73,7 @@ void MediaEncoder::encode(Excerpt& excerpt, const Progress& progress) {
   Encoder& tower = tower_for(excerpt);
   tower.load(progress);
   arrange(excerpt);
-  std::vector<float> rows(static_cast<size_t>(excerpt.tokens) * tower.width());
-  tower.run({&sequence_, 1}, rows);
+  std::vector<float> rows = tower.run(sequence_);
   if (!looks_finite(rows, tower.width())) {
     fail(Fault::bad_input,
          "the soft tokens of {} are not finite: the tower's weights may be damaged; if not, "

@@ -163,7 +163,11 @@ class KeyStream {
   QUERN_DEVICE void sum_over_team(Shared<Padded>& shared, float (&scores)[4]) const {
     auto& partial = shared.partial_scores[position_ / kRound % 2];
     partial[warp_][lane_index()] = {scores[0], scores[1], scores[2], scores[3]};
-    synchronize(1 + team(), S::kTeamWarps * kWarp);
+    // Constant barriers, or the block would reserve all sixteen.
+#pragma unroll
+    for (int each = 0; each < S::kTeams; ++each) {
+      if (each == team()) synchronize(1 + each, S::kTeamWarps * kWarp);
+    }
     float4 sum = {};
 #pragma unroll
     for (int i = 0; i < S::kTeamWarps; ++i)
