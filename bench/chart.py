@@ -23,12 +23,21 @@ class Panel:
 
 
 PANELS = {
-    "oss-decode": Panel("20b, Q8_0 dense, one stream", {"llama.cpp": 342}, 1040),
-    "oss-bf16-decode": Panel("20b, bf16 dense, one stream", {"llama.cpp": 315, "vLLM*": 335}, 739),
-    "oss-deep-decode": Panel("20b after 32,768 tokens", {"llama.cpp": 276}, 790),
-    "oss-120b-decode": Panel("120b, one stream", {"llama.cpp": 230}, 745),
-    "oss-prefill": Panel("20b, prefill of 8,192", {"llama.cpp": 13600, "vLLM*": 67500}, 100000),
-    "oss-64-streams": Panel("20b, 64 streams", {"llama.cpp": 2128, "TensorRT-LLM*": 11557}, 15000),
+    "oss-decode": Panel("gpt-oss-20b, Q8_0 dense, one stream", {"llama.cpp": 342}, 1040),
+    "oss-bf16-decode": Panel(
+        "gpt-oss-20b, bf16 dense, one stream", {"llama.cpp": 315, "vLLM*": 335}, 739
+    ),
+    "oss-deep-decode": Panel("gpt-oss-20b after 32,768 tokens", {"llama.cpp": 276}, 790),
+    "oss-120b-decode": Panel("gpt-oss-120b, one stream", {"llama.cpp": 230}, 745),
+    "oss-prefill": Panel(
+        "gpt-oss-20b, prefill of 8,192", {"llama.cpp": 13600, "vLLM*": 67500}, 100000
+    ),
+    "oss-64-streams": Panel(
+        "gpt-oss-20b, 64 streams", {"llama.cpp": 2128, "TensorRT-LLM*": 11557}, 15000
+    ),
+    "gemma-decode": Panel("Gemma 4 E4B, one stream", {"llama.cpp": 249}, 950),
+    "gemma-prefill": Panel("Gemma 4 E4B, prefill of 8,192", {"llama.cpp": 12700}, 130000),
+    "embed-batch": Panel("EmbeddingGemma, 64 texts of 512", {"torch.compile": 1040000}, 2900000),
 }
 
 
@@ -48,7 +57,7 @@ def bar(y: int, name: str, rate: float, limit: int) -> list[str]:
 
 def draw(results: dict[str, float]) -> str:
     y = 26
-    heading = "gpt-oss on one H100, tokens a second (random weights; * published by others)"
+    heading = "One H100, tokens a second (random weights; * published by others)"
     shapes = [text(16, y, heading, 'font-size="15"')]
     for key, panel in PANELS.items():
         y += LINE + 12

@@ -163,7 +163,7 @@ class KeyStream {
   QUERN_DEVICE void sum_over_team(Shared<Padded>& shared, float (&scores)[4]) const {
     auto& partial = shared.partial_scores[position_ / kRound % 2];
     partial[warp_][lane_index()] = {scores[0], scores[1], scores[2], scores[3]};
-    // Constant barriers, or the block would reserve all sixteen.
+    // An instruction for each team's barrier, or compute-sanitizer confuses them.
 #pragma unroll
     for (int each = 0; each < S::kTeams; ++each) {
       if (each == team()) synchronize(1 + each, S::kTeamWarps * kWarp);
