@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
+#include "models/registry.h"
 #include "parity/oracle.h"
 
 namespace quern::testing {
@@ -100,6 +101,34 @@ TEST_P(GptOssContainers, GiveTheSameBits) {
 
 INSTANTIATE_TEST_SUITE_P(, GptOssContainers, ::testing::ValuesIn(kDevices),
                          [](const auto& test) { return test.param; });
+
+TEST(Gemma4Graph, RunsLayersThatShareKeysForTheWantedRowsAlone) {
+  const Checkpoint checkpoint = open_checkpoint(kTinyModels / "gemma4-e");
+  const Graph graph = trace_network(checkpoint).graph;
+  int sharing = 0;
+  for (const Op& op : graph.ops) {
+    const auto* attention = std::get_if<op::Attention>(&op);
+    if (attention != nullptr && !attention->key) ++sharing;
+    if (sharing == 0) continue;
+    for (const ValueId output : outputs_of(op)) EXPECT_EQ(graph.values[output].rows, Rows::wanted);
+  }
+  EXPECT_GT(sharing, 0);
+  EXPECT_EQ(sharing, checkpoint.config.section("text_config").count("num_kv_shared_layers"));
+  EXPECT_EQ(graph.caches.size() + sharing,
+            checkpoint.config.section("text_config").count("num_hidden_layers"));
+}
+
+TEST(Gemma4Graph, LeavesOnlyThePerLayerTableInItsFile) {
+  const Graph graph = trace_network(open_checkpoint(kTinyModels / "gemma4-e")).graph;
+  int mapped = 0;
+  for (const Op& op : graph.ops) {
+    const auto* embed = std::get_if<op::Embed>(&op);
+    if (embed == nullptr) continue;
+    EXPECT_EQ(embed->mapped, graph.weights[embed->table].name.ends_with("per_layer.weight"));
+    mapped += embed->mapped ? 1 : 0;
+  }
+  EXPECT_GT(mapped, 0);
+}
 
 }  // namespace
 }  // namespace quern::testing
