@@ -24,7 +24,7 @@ class Gemma4 {
         width_(config_.count("hidden_size")),
         layers_(config_.count("num_hidden_layers")),
         vocabulary_(config_.count("vocab_size")),
-        first_shared_(layers_ - static_cast<int>(config_.number("num_kv_shared_layers", 0))),
+        first_shared_(layers_ - config_.index("num_kv_shared_layers", 0)),
         per_layer_(config_.has("hidden_size_per_layer_input")),
         epsilon_(static_cast<float>(config_.number("rms_norm_eps", 1e-6))) {}
 
@@ -38,7 +38,6 @@ class Gemma4 {
     const int narrowing = first_shared_ - 1;
     Tensor x = embedded;
     std::optional<LayerInputs> inputs;
-
     for (int index = 0; index < layers_; ++index) {
       const Module layer = model_["layers"][index];
       const Tensor attended =
