@@ -85,7 +85,8 @@ QUERN_DEVICE void pin(uint32_t (&registers)[Blocks][4]) {
 }
 
 #define QUERN_SUMS(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define QUERN_4_BLOCKS(i) QUERN_SUMS(i), QUERN_SUMS((i) + 1), QUERN_SUMS((i) + 2), QUERN_SUMS((i) + 3)
+#define QUERN_4_BLOCKS(i) \
+  QUERN_SUMS(i), QUERN_SUMS((i) + 1), QUERN_SUMS((i) + 2), QUERN_SUMS((i) + 3)
 #define QUERN_16_BLOCKS(i) \
   QUERN_4_BLOCKS(i), QUERN_4_BLOCKS((i) + 4), QUERN_4_BLOCKS((i) + 8), QUERN_4_BLOCKS((i) + 12)
 #define QUERN_64_SUMS                                                                \
