@@ -71,7 +71,7 @@ Prompt Prompter::chat(const Conversation& conversation, std::span<const MediaIte
   require_chat();
   Prompt prompt{format_->render(conversation), format_->stop_tokens()};
   prompt.media = expand_placeholders(prompt.tokens, media, *tokenizer_);
-  prompt.parser = format_->parser(prompt.tokens);
+  prompt.parser = format_->parser(conversation, prompt.tokens);
   prompt.suppress_tokens = assets_.suppress_tokens;
   return prompt;
 }

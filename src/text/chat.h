@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/text_assets.h"
+#include "text/constraint.h"
 #include "text/tokenizer.h"
 
 namespace quern {
@@ -28,6 +29,7 @@ struct Attachment {
 /// A function that the model may call.
 struct Tool {
   std::string function;  // a JSON object: its name, and perhaps a description and parameters
+  bool strict = false;   // a keyword of its parameters that cannot be enforced is an error
 };
 
 /// Reads a JSON list of functions, each bare or as {"type": "function", "function": {...}}.
@@ -41,7 +43,7 @@ struct ToolCall {
 };
 
 struct Message {
-  std::string role;  // "system", "user", "assistant" or "tool"
+  std::string role;  // "system" or "developer" (anywhere), "user", "assistant" or "tool"
   std::string content;
   std::string reasoning;
   std::vector<Attachment> attachments;  // in order
@@ -54,10 +56,34 @@ struct Message {
 
 enum class Reasoning : uint8_t { off, low, medium, high };
 
+enum class ToolChoice : uint8_t { automatic, none, required };
+
+/// How the next reply may use the tools.
+struct ToolUse {
+  ToolChoice choice = ToolChoice::automatic;
+  std::string name;      // with `required`: if given, the reply is one call of this tool
+  bool parallel = true;  // the reply may hold several calls
+  /// Give a call's arguments as they are written, rather than whole once they are known to be well
+  /// formed. It relies on the grammar. A call that is cut off is left with part of its arguments.
+  bool streamed = false;
+};
+
+/// An answer that must be JSON. The reasoning stays free, and the reply may call a tool instead.
+struct ResponseFormat {
+  std::string schema = R"({"type":"object"})";  // a JSON schema
+  bool strict = false;                          // a keyword that cannot be enforced is an error
+  std::string name = "response";                // for formats whose prompt states the schema
+};
+
 struct Conversation {
   std::vector<Message> messages;
   std::optional<Reasoning> reasoning;  // the model's own default unless given
   std::vector<Tool> tools;
+  ToolUse tool_use;
+  std::optional<ResponseFormat> response_format;
+  std::string template_arguments;  // if given, a JSON object of more variables for the template
+  /// The last message is the assistant's, and the reply is what follows its content.
+  bool continues_last = false;
 };
 
 /// A call, or more of one. Its first delta has the whole name, and later ones have none.
@@ -75,10 +101,10 @@ struct ReplyDelta {
   std::string reasoning;
   std::string answer;
   std::vector<ToolCallDelta> tool_calls;
-  std::optional<std::string>
-      malformed_call;  // the text of a call that cannot be read, or was cut off
-  bool awaits_results =
-      false;  // the token stops the turn to let tools answer, rather than ending it
+  /// The text of a call that cannot be read, or was cut off. An API returns it after `answer`.
+  std::optional<std::string> malformed_call;
+  bool awaits_results = false;   // the token stops the turn to let tools answer
+  bool reasoning_token = false;  // the token counts as reasoning, even if it adds no text yet
 };
 
 class ReplyParser {
@@ -90,13 +116,22 @@ class ReplyParser {
   virtual ReplyDelta finish() = 0;
 };
 
+/// Immutable, so threads can share one.
 class ChatFormat {
  public:
   virtual ~ChatFormat() = default;
   /// The prompt for the assistant's next turn, with one placeholder for each attachment, in order.
   virtual std::vector<TokenId> render(const Conversation& conversation) const = 0;
-  /// A parser for what follows `prompt`, which may already have opened the reasoning.
-  virtual std::unique_ptr<ReplyParser> parser(std::span<const TokenId> prompt) const = 0;
+  /// The same prompt as text, with its special tokens spelled out.
+  virtual std::string render_text(const Conversation& conversation) const = 0;
+  /// A parser for one reply. `prompt` is the conversation's, with or without its media expanded.
+  /// Neither need outlive the result.
+  virtual std::unique_ptr<ReplyParser> parser(const Conversation& conversation,
+                                              std::span<const TokenId> prompt) const = 0;
+  /// Compiles the tools, the choice among them and the response format, once for all samples. Null
+  /// when any reply will do. The tokenizer must outlive the result.
+  virtual std::shared_ptr<const Grammar> grammar(const Conversation& conversation,
+                                                 std::span<const TokenId> prompt) const = 0;
   /// The tokens that end a turn.
   virtual std::vector<TokenId> stop_tokens() const = 0;
 };

@@ -112,7 +112,7 @@ TEST(ThinkParser, SeparatesReasoningHoweverTheTagsAreTokenized) {
   for (const auto& tokenizer :
        {byte_tokenizer({"</s>"}), byte_tokenizer({"</s>", "<think>", "</think>"})}) {
     for (const auto& [prompt, generated, reply] : cases) {
-      const auto parser = load(*tokenizer)->parser(encode(*tokenizer, prompt));
+      const auto parser = load(*tokenizer)->parser({}, encode(*tokenizer, prompt));
       EXPECT_EQ(parse_reply(*parser, encode(*tokenizer, generated)), reply) << generated;
     }
   }
@@ -120,26 +120,26 @@ TEST(ThinkParser, SeparatesReasoningHoweverTheTagsAreTokenized) {
 
 TEST(ThinkParser, TakesSeveralTagsInOneTokenAndLeavesLaterOnesInTheAnswer) {
   const auto tokenizer = byte_tokenizer({}, {"<think>a</think>b <think>c</think>"});
-  EXPECT_EQ(parse_reply(*load(*tokenizer)->parser({}), std::vector{256}),
+  EXPECT_EQ(parse_reply(*load(*tokenizer)->parser({}, {}), std::vector{256}),
             Reply("a", "b <think>c</think>"));
 }
 
 TEST(ThinkParser, StreamsWithoutDelay) {
   const auto tokenizer = byte_tokenizer({});
-  EXPECT_EQ(load(*tokenizer)->parser({})->push('a').answer, "a");
-  EXPECT_EQ(load(*tokenizer)->parser(encode(*tokenizer, "<think>"))->push('a').reasoning, "a");
+  EXPECT_EQ(load(*tokenizer)->parser({}, {})->push('a').answer, "a");
+  EXPECT_EQ(load(*tokenizer)->parser({}, encode(*tokenizer, "<think>"))->push('a').reasoning, "a");
 }
 
 TEST(ThinkParser, HidesAStopTokenThatIsNotSpecial) {
   const auto tokenizer = byte_tokenizer({});
   const auto format = load_chat_format({.chat_template = "a", .stop_tokens = {'!'}}, *tokenizer);
-  EXPECT_EQ(parse_reply(*format->parser({}), encode(*tokenizer, "a!")), Reply("", "a"));
+  EXPECT_EQ(parse_reply(*format->parser({}, {}), encode(*tokenizer, "a!")), Reply("", "a"));
 }
 
 TEST(ReplyParsers, OnlyAChatReplyLosesTheTokenizersLeadingSpace) {
   const auto tokenizer = sentencepiece();
   const std::vector<TokenId> generated = {5, 5, 2};
-  EXPECT_EQ(parse_reply(*load(*tokenizer)->parser({}), generated), Reply("", "a a"));
+  EXPECT_EQ(parse_reply(*load(*tokenizer)->parser({}, {}), generated), Reply("", "a a"));
   EXPECT_EQ(parse_reply(*plain_parser(*tokenizer), generated), Reply("", " a a"));
 }
 
@@ -158,7 +158,7 @@ TEST(ReplyParsers, GiveWholeCharactersAndReplaceInvalidBytes) {
   };
   const auto tokenizer = byte_tokenizer({});
   for (const auto& [bytes, expected] : cases) {
-    for (const auto& parser : {plain_parser(*tokenizer), load(*tokenizer)->parser({})}) {
+    for (const auto& parser : {plain_parser(*tokenizer), load(*tokenizer)->parser({}, {})}) {
       std::vector<std::string> deltas;
       for (const unsigned char byte : bytes) deltas.push_back(parser->push(byte).answer);
       deltas.push_back(parser->finish().answer);

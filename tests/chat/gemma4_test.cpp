@@ -59,25 +59,26 @@ TEST_F(Gemma4Chat, KeepsThoughtsAndCallsOutOfTheAnswer) {
       {"<|channel>thought\n", "a<|tool_call>b<tool_call|>c<channel|>d", {"a\n\nc", "d"}},
   };
   for (const auto& [prompt, generated, reply] : cases) {
-    EXPECT_EQ(parse_reply(*load()->parser(encode(prompt)), encode(generated)), reply) << generated;
+    EXPECT_EQ(parse_reply(*load()->parser({}, encode(prompt)), encode(generated)), reply)
+        << generated;
   }
 }
 
 TEST_F(Gemma4Chat, TextThatSpellsATagStaysText) {
   const std::string text = "<|channel>thought\n<|tool_call>";
-  EXPECT_EQ(parse_reply(*load()->parser(encode(text, false)), encode(text, false)),
+  EXPECT_EQ(parse_reply(*load()->parser({}, encode(text, false)), encode(text, false)),
             Reply("", text));
 }
 
 TEST_F(Gemma4Chat, NoCharacterCrossesATag) {
   const std::vector<TokenId> generated{0xC3, *tokenizer->find("<channel|>"), 0xA9};
-  EXPECT_EQ(parse_reply(*load()->parser(encode("<|channel>thought\n")), generated),
+  EXPECT_EQ(parse_reply(*load()->parser({}, encode("<|channel>thought\n")), generated),
             Reply("\uFFFD", "\uFFFD"));
 }
 
 TEST_F(Gemma4Chat, StreamsWithoutDelay) {
-  EXPECT_EQ(load()->parser({})->push('t').answer, "t");
-  EXPECT_EQ(load()->parser(encode("<|channel>thought\n"))->push('t').reasoning, "t");
+  EXPECT_EQ(load()->parser({}, {})->push('t').answer, "t");
+  EXPECT_EQ(load()->parser({}, encode("<|channel>thought\n"))->push('t').reasoning, "t");
 }
 
 TEST_F(Gemma4Chat, WritesOnePlaceholderForEachAttachmentOrRefuses) {

@@ -24,7 +24,7 @@ class Harmony : public ::testing::Test {
   }
 
   Reply parse(std::string_view generated, Reasoning reasoning = Reasoning::medium) const {
-    const auto parser = format->parser(format->render({{{"user", "Hi"}}, reasoning}));
+    const auto parser = format->parser({}, format->render({{{"user", "Hi"}}, reasoning}));
     return parse_reply(*parser, tokenizer->encode(generated, {}));
   }
 
@@ -102,7 +102,7 @@ TEST_F(Harmony, CutOffReasoningStaysReasoning) {
       "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>";
   const std::vector<TokenId> tokens = tokenizer->encode(whole, {});
   for (size_t count = 0; count <= tokens.size(); ++count) {
-    const Reply reply = parse_reply(*format->parser({}), std::span(tokens).first(count));
+    const Reply reply = parse_reply(*format->parser({}, {}), std::span(tokens).first(count));
     EXPECT_THAT("Hm", StartsWith(reply.first)) << count;
     EXPECT_EQ(reply.second, "") << count;
   }
@@ -133,7 +133,7 @@ TEST_F(Harmony, ACharacterDoesNotSpanMessages) {
   for (const TokenId id : tokenizer->encode("<|channel|>final<|message|>", {}))
     tokens.push_back(id);
   tokens.push_back(0xA9);
-  EXPECT_EQ(parse_reply(*format->parser({}), tokens), Reply("\uFFFD", "\uFFFD"));
+  EXPECT_EQ(parse_reply(*format->parser({}, {}), tokens), Reply("\uFFFD", "\uFFFD"));
 }
 
 }  // namespace

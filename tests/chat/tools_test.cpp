@@ -53,7 +53,7 @@ class Tools : public ::testing::Test {
 
   /// "NAME ARGUMENTS" for each call, "! TEXT" for each malformed one, and "..." for a wait.
   std::vector<std::string> events(std::span<const TokenId> tokens) const {
-    const auto parser = load()->parser({});
+    const auto parser = load()->parser({}, {});
     std::vector<std::string> seen;
     std::vector<ToolCall> calls;
     for (size_t i = 0; i <= tokens.size(); ++i) {

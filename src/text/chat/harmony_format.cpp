@@ -114,7 +114,20 @@ class HarmonyFormat final : public ChatFormat {
     return std::move(writer).open_reply(reasoning);
   }
 
-  std::unique_ptr<ReplyParser> parser(std::span<const TokenId> prompt) const override {
+  std::string render_text(const Conversation& conversation) const override {
+    std::string text;
+    for (const TokenId token : render(conversation)) text += tokenizer_.bytes(token);
+    return text;
+  }
+
+  std::shared_ptr<const Grammar> grammar(const Conversation& conversation,
+                                         std::span<const TokenId> /*prompt*/) const override {
+    if (conversation.response_format) fail(Fault::unsupported, "schemas cannot be enforced");
+    return nullptr;
+  }
+
+  std::unique_ptr<ReplyParser> parser(const Conversation& /*conversation*/,
+                                      std::span<const TokenId> prompt) const override {
     return harmony_parser(tokenizer_, tokens_, prompt);
   }
 

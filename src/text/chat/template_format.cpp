@@ -87,7 +87,20 @@ class TemplateFormat final : public ChatFormat {
     return prompt;
   }
 
-  std::unique_ptr<ReplyParser> parser(std::span<const TokenId> prompt) const override {
+  std::string render_text(const Conversation& conversation) const override {
+    std::string text;
+    for (const TokenId token : render(conversation)) text += tokenizer_.bytes(token);
+    return text;
+  }
+
+  std::shared_ptr<const Grammar> grammar(const Conversation& conversation,
+                                         std::span<const TokenId> /*prompt*/) const override {
+    if (conversation.response_format) fail(Fault::unsupported, "schemas cannot be enforced");
+    return nullptr;
+  }
+
+  std::unique_ptr<ReplyParser> parser(const Conversation& /*conversation*/,
+                                      std::span<const TokenId> prompt) const override {
     if (auto channels = channel_parser(tokenizer_, prompt, stop_tokens_)) return channels;
     return think_parser(tokenizer_, prompt, stop_tokens_);
   }
