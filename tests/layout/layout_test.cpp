@@ -21,7 +21,8 @@ const std::vector<std::vector<std::string>> kLayers = {
     {"graph"},
     {"models", "backends/reference", "backends/cpu", "backends/cuda", "backends/vulkan"},
     {"engine"},
-    {"cli", "server", "capi"}};
+    {"server"},
+    {"cli", "capi"}};
 
 struct Place {
   std::string folder;
