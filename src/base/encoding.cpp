@@ -41,7 +41,7 @@ Scheme scheme_of(const Encoding& encoding) {
 }
 
 int block_size(const Encoding& encoding) {
-  if (is_float(encoding.type)) return 1;
+  if (is_float(encoding.type) || encoding.type == Type::f8_e4m3) return 1;
   const Scheme scheme = scheme_of(encoding);
   return scheme.scale_form == ScaleForm::two_level ? kSuperblock : scheme.group;
 }
@@ -61,6 +61,7 @@ std::string to_string(const Encoding& encoding) {
     case Type::f32: return "F32";
     case Type::f16: return "F16";
     case Type::bf16: return "BF16";
+    case Type::f8_e4m3: return "F8_E4M3";
     case Type::q4_0: return "Q4_0";
     case Type::q4_1: return "Q4_1";
     case Type::q5_0: return "Q5_0";

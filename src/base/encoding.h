@@ -27,6 +27,8 @@ enum class Type : uint8_t {
   // Codes as a little-endian bit stream, with scales (and offsets) in planes of their own.
   mxfp4,
   affine,
+  // One-byte floats. They are only stored: a loader presents them converted.
+  f8_e4m3,
 };
 
 struct Encoding {

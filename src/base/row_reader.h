@@ -30,6 +30,7 @@ QUERN_SHARED constexpr int block_bytes(Type type) {
     case Type::f32: return 4;
     case Type::f16:
     case Type::bf16: return 2;
+    case Type::f8_e4m3: return 1;
     case Type::q4_0:
     case Type::iq4_nl: return 18;
     case Type::q4_1: return 20;

@@ -1,6 +1,7 @@
 #include "base/weight.h"
 
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -21,12 +22,56 @@ void read_floats(const Encoding& encoding, const uint8_t* row, int64_t step, std
   }
 }
 
-Row convert_row(const Weight& weight, const Conversion& conversion, const uint8_t* stored) {
+// A sign, four bits of exponent and three of fraction. There are no infinities.
+void read_e4m3(const uint8_t* row, std::span<float> out) {
+  static const std::array<float, 256> kValues = [] {
+    std::array<float, 256> values{};
+    for (int code = 0; code < 128; ++code) {
+      values[code] = code == 127 ? NAN : from_f16(static_cast<uint16_t>(code << 7)) * 256;
+      values[code + 128] = -values[code];
+    }
+    return values;
+  }();
+  for (size_t i = 0; i < out.size(); ++i) out[i] = kValues[row[i]];
+}
+
+void read_blocks(const Encoding& encoding, const Row& bytes, std::span<float> out) {
+  const Scheme scheme = scheme_of(encoding);
+  std::array<float, 256> values{};
+  for (int code = 0; code < 1 << scheme.bits; ++code) values[code] = code_value(scheme, code);
+  constexpr int kSmallestGroup = 16;
+  std::array<uint8_t, kRun> codes{};
+  for (int first = 0; first < std::ssize(out); first += kSmallestGroup) {
+    if (first % kRun == 0) read_codes(encoding, bytes, first / kRun, codes.data());
+    const GroupScale group = read_scale(encoding, bytes, first);
+    const float scale = group.scale * static_cast<float>(group.scale_step);
+    const float offset = group.offset * static_cast<float>(group.offset_step);
+    for (int column = first; column < first + kSmallestGroup; ++column) {
+      out[column] = scale * values[codes[column % kRun]] + offset;
+    }
+  }
+}
+
+void read_row(const Encoding& encoding, const Row& bytes, int64_t step, std::span<float> out) {
+  if (is_float(encoding.type)) return read_floats(encoding, bytes.codes, step, out);
+  if (encoding.type == Type::f8_e4m3) return read_e4m3(bytes.codes, out);
+  read_blocks(encoding, bytes, out);
+}
+
+Conversion& conversion_to(Type type, Weight& weight) {
+  if (!weight.conversion)
+    weight.conversion = {weight.encoding, std::exchange(weight.column_step, 1)};
+  weight.encoding = {.type = type};
+  return *weight.conversion;
+}
+
+Row convert_row(const Weight& weight, const Conversion& conversion, int64_t index,
+                const Row& stored) {
   thread_local std::vector<float> values;
   thread_local std::vector<uint8_t> bytes;
   values.resize(weight.columns);
   bytes.resize(row_size(weight.encoding, weight.columns).codes);
-  read_floats(conversion.stored, stored, conversion.column_step, values);
+  read_row(conversion.stored, stored, conversion.column_step, values);
   if (const int64_t planes = conversion.planes; planes > 1) {
     const std::vector<float> runs = values;
     auto next = runs.begin();
@@ -34,6 +79,7 @@ Row convert_row(const Weight& weight, const Conversion& conversion, const uint8_
       for (int64_t at = plane; at < weight.columns; at += planes) values[at] = *next++;
     }
   }
+  if (conversion.edit) conversion.edit(index, values);
   write_row(weight.encoding.type, values, bytes.data());
   return {bytes.data()};
 }
@@ -53,8 +99,8 @@ Row Weight::row(int64_t matrix, int64_t index) const {
                ? nullptr
                : plane.data + matrix * plane.matrix_stride + index * plane.row_stride;
   };
-  if (conversion) return convert_row(*this, *conversion, at(codes));
-  return {at(codes), at(scales), at(offsets)};
+  const Row stored{at(codes), at(scales), at(offsets)};
+  return conversion ? convert_row(*this, *conversion, index, stored) : stored;
 }
 
 Weight dense_weight(std::string name, const Encoding& encoding, int64_t matrices, int64_t rows,
@@ -95,9 +141,20 @@ Weight swap_matrices_and_rows(Weight weight) {
 }
 
 Weight converted(Weight weight, Type type, int64_t planes) {
-  if (weight.conversion) fail(Fault::internal, "{} is converted twice", weight.name);
-  weight.conversion = {std::exchange(weight.encoding, {.type = type}),
-                       std::exchange(weight.column_step, 1), planes};
+  if (weight.conversion && planes > 1) {
+    fail(Fault::internal, "{} must be interleaved before it is converted", weight.name);
+  }
+  conversion_to(type, weight).planes *= planes;
+  return weight;
+}
+
+Weight edited(Weight weight, Type type, RowEdit edit) {
+  RowEdit& edits = conversion_to(type, weight).edit;
+  edits = [earlier = std::move(edits), later = std::move(edit)](int64_t row,
+                                                                std::span<float> values) {
+    if (earlier) earlier(row, values);
+    later(row, values);
+  };
   return weight;
 }
 
@@ -108,6 +165,12 @@ Weight slice_rows(const Weight& weight, int64_t first, int64_t count, int64_t st
     if (plane->data == nullptr) continue;
     plane->data += first * plane->row_stride;
     plane->row_stride *= step;
+  }
+  if (slice.conversion && slice.conversion->edit) {
+    RowEdit& edit = slice.conversion->edit;
+    edit = [whole = std::move(edit), first, step](int64_t row, std::span<float> values) {
+      whole(first + row * step, values);
+    };
   }
   return slice;
 }
@@ -130,25 +193,7 @@ Weight slice_columns(const Weight& weight, int64_t first, int64_t count, int64_t
 }
 
 void unpack_row(const Weight& weight, int64_t matrix, int64_t row, std::span<float> out) {
-  const Encoding& encoding = weight.encoding;
-  const Row bytes = weight.row(matrix, row);
-  if (is_float(encoding.type)) {
-    return read_floats(encoding, bytes.codes, weight.column_step, out.first(weight.columns));
-  }
-  const Scheme scheme = scheme_of(encoding);
-  std::array<float, 256> values{};
-  for (int code = 0; code < 1 << scheme.bits; ++code) values[code] = code_value(scheme, code);
-  constexpr int kSmallestGroup = 16;
-  std::array<uint8_t, kRun> codes{};
-  for (int first = 0; first < weight.columns; first += kSmallestGroup) {
-    if (first % kRun == 0) read_codes(encoding, bytes, first / kRun, codes.data());
-    const GroupScale group = read_scale(encoding, bytes, first);
-    const float scale = group.scale * static_cast<float>(group.scale_step);
-    const float offset = group.offset * static_cast<float>(group.offset_step);
-    for (int column = first; column < first + kSmallestGroup; ++column) {
-      out[column] = scale * values[codes[column % kRun]] + offset;
-    }
-  }
+  read_row(weight.encoding, weight.row(matrix, row), weight.column_step, out.first(weight.columns));
 }
 
 std::vector<float> unpack(const Weight& weight) {

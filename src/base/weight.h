@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,11 +20,15 @@ struct Plane {
   int64_t matrix_stride = 0;
 };
 
-/// Rows of floats that become other rows as they are read, so that the result takes no memory.
+/// Changes the values of the row with this index. Several threads may call it at once.
+using RowEdit = std::function<void(int64_t, std::span<float>)>;
+
+/// Rows that become other rows as they are read, so that the result takes no memory.
 struct Conversion {
   Encoding stored;
   int64_t column_step = 1;
   int64_t planes = 1;  // the stored row is this many runs, and the result takes from each in turn
+  RowEdit edit;
 };
 
 /// A view of stored weights, still packed, as [matrices, rows, columns]. A row is one output's
@@ -45,7 +50,7 @@ struct Weight {
   int paired_run = 1;
   std::shared_ptr<const void> owner;     // keeps the planes alive
   bool mapped = false;                   // the planes lie in a read-only file mapping
-  std::optional<Conversion> conversion;  // when set, `codes` holds the rows before it
+  std::optional<Conversion> conversion;  // when set, the planes hold the rows before it
 
   /// A converted row lasts until this thread asks for another.
   Row row(int64_t matrix, int64_t index) const;
@@ -65,8 +70,12 @@ Weight slice_matrix(const Weight& weight, int64_t matrix);
 /// [rows, matrices, columns].
 Weight swap_matrices_and_rows(Weight weight);
 
-/// Presents floats as `type`, which `write_row` must know, with their `planes` interleaved.
+/// Presents the values as `type`, which `write_row` must know, with their `planes` interleaved.
+/// After several conversions they are still rounded only once.
 Weight converted(Weight weight, Type type, int64_t planes = 1);
+
+/// Presents one matrix as `type`, with each row changed by `edit`.
+Weight edited(Weight weight, Type type, RowEdit edit);
 
 /// Rows first, first + step, ... of every matrix.
 Weight slice_rows(const Weight& weight, int64_t first, int64_t count, int64_t step = 1);
