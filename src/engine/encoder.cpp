@@ -75,25 +75,10 @@ int Encoder::output_rows(const Sequence& sequence) const {
 
 Executor& Encoder::load(const Progress& progress) {
   if (!executor_) {
-    reserve_batch();
+    batch_ = program_.roomy_batch();
     executor_ = backend_.load(program_, progress);
   }
   return *executor_;
-}
-
-void Encoder::reserve_batch() {
-  const Bucket& largest = program_.plans.back().bucket;
-  batch_.tokens.reserve(largest.tokens);
-  batch_.coordinates.reserve(largest.tokens);
-  batch_.supplied.reserve(largest.tokens);
-  batch_.spans.reserve(program_.capacity.spans);
-  batch_.wanted.reserve(largest.wanted);
-  batch_.pool_starts.reserve(largest.wanted);
-  batch_.page_tables.resize(program_.graph.cache_groups.size());
-  for (PageTable& table : batch_.page_tables) {
-    table.origins.reserve(program_.capacity.spans);
-    table.pages.reserve(program_.capacity.page_entries);
-  }
 }
 
 void Encoder::run(std::span<const Sequence> sequences, std::span<float> output) {
@@ -132,17 +117,7 @@ std::vector<float> Encoder::run(const Sequence& sequence) {
 }
 
 const Batch& Encoder::pack(std::span<const Sequence> sequences) {
-  batch_.tokens.clear();
-  batch_.coordinates.clear();
-  batch_.supplied.clear();
-  batch_.spans.clear();
-  batch_.wanted.clear();
-  batch_.pool_starts.clear();
-  batch_.page_tables.resize(program_.graph.cache_groups.size());
-  for (PageTable& table : batch_.page_tables) {
-    table.origins.clear();
-    table.pages.clear();
-  }
+  batch_.clear(program_.graph.cache_groups.size());
   const Bucket& largest = program_.plans.back().bucket;
   for (const Sequence& sequence : sequences) {
     check(sequence);

@@ -75,7 +75,7 @@ class Encoder {
 
  private:
   void plan(int step_tokens, const EncoderWorkload& workload);
-  void reserve_batch();
+
   void check(const Sequence& sequence) const;
   void append(const Sequence& sequence);
 

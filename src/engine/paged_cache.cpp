@@ -36,17 +36,7 @@ PagedCache::PagedCache(const Program& program, int context)
 }
 
 void PagedCache::begin_step(Batch& batch) {
-  batch.tokens.clear();
-  batch.spans.clear();
-  batch.wanted.clear();
-  batch.draws.clear();
-  batch.adjustments.clear();
-  batch.supplied.clear();
-  batch.page_tables.resize(groups_.size());
-  for (PageTable& table : batch.page_tables) {
-    table.origins.clear();
-    table.pages.clear();
-  }
+  batch.clear(groups_.size());
   for (Group& group : groups_) {
     for (size_t stream = 0; stream < lengths_.size(); ++stream) {
       Holding& held = group.streams[stream];

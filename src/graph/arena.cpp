@@ -17,6 +17,10 @@ void choose_precisions(const Graph& graph, Precision activations, std::vector<Sl
   const auto inherit = [&](ValueId from, ValueId to) {
     if (slots[from].precision == Precision::f32) widen(to);
   };
+  for (ValueId value = 0; value < std::ssize(slots); ++value) {
+    if (graph.values[value].rows == Rows::one) widen(value);
+  }
+  if (graph.rounded_sums) return;
   std::vector<int> uses(slots.size());
   for (const Op& op : graph.ops) {
     for (const ValueId input : inputs_of(op)) ++uses[input];

@@ -18,9 +18,12 @@ namespace quern {
 enum class Fusion : uint8_t {
   gated_linear,    // gate, up and their activation become one Linear
   joined_linear,   // Linears that read the same value become one
+  skipped_copy,    // a Narrow or Supply goes, in buckets where it changes nothing
   gating,          // an activation moves into the Linear that makes its gate
   head_transform,  // the norm and rotation of Q, K and V move into Attention
-  residual,        // an Add moves into the Linear or Experts before it
+  modulated_norm,  // a Modulate moves into the Norm before it
+  activated_norm,  // a SiLU moves into the GroupNorm before it
+  residual,        // an Add moves into the Linear, Experts or Filter before it
   input_norm,      // a Norm moves into all the Linears and Experts that read it
   normed_sum,      // an Add takes in the Norm before it, and the Scale or Norm after it
   input_sum,       // an Add moves into the first Linear that reads it
@@ -30,6 +33,10 @@ enum class Fusion : uint8_t {
 struct BackendOptions {
   int threads = 0;        // 0: every core that the process may use
   bool keep_f32 = false;  // do not round F32 matrices to bf16
+  bool fp8 = false;       // round both sides of large dense products to 8-bit floats
+  /// A row's results have the same bits whatever else is in its step, and however its sequence was
+  /// cut into steps.
+  bool batch_invariant = false;
 };
 
 /// Bytes of device memory.
@@ -58,6 +65,8 @@ class Executor {
   virtual void submit(int plan, const Batch& batch) = 0;
   /// Waits for the oldest step, and gives a token for each of its draws, valid until the next call.
   virtual std::span<const int32_t> collect() = 0;
+  /// One for each of those draws, and as long-lived. Only draws that asked have a meaningful one.
+  virtual std::span<const Odds> odds() const = 0;
 
   // The rest require that no step is in flight.
 

@@ -29,12 +29,13 @@ struct PageTable {
   std::vector<int32_t> pages;
 };
 
-/// Rows for the graph's Supply op, inside one span. They must last until `submit` returns.
+/// Rows for one of the graph's Supply ops, inside one span. They must last until `submit` returns.
 struct Supplied {
   int first_row = 0;
   int count = 0;
   std::variant<const float*, const uint8_t*> rows;  // as the op's element says
-  bool block = false;                               // see Window::blocks
+  bool block = false;                               // see Window::blocks; only on port 0
+  int port = 0;
 };
 
 /// Where a token lies, for networks that need more than its position: a patch's column and row.
@@ -50,19 +51,26 @@ struct Batch {
   std::vector<int32_t> wanted;         // rising rows of `tokens`; may be empty
   std::vector<Draw> draws;             // one for each wanted row, or none to leave the logits alone
   std::vector<Adjustment> adjustments;
-  std::vector<Supplied> supplied;        // in row order
+  std::vector<uint32_t> masks;
+  std::vector<Supplied> supplied;        // by port, and then in row order
   std::vector<Coordinates> coordinates;  // one for each token, if the graph reads them
   std::vector<int32_t> pool_starts;      // one for each wanted row, if the graph pools
 
   int rows(Rows kind) const {
+    if (kind == Rows::one) return 1;
     return static_cast<int>(kind == Rows::tokens ? tokens.size() : wanted.size());
   }
   /// The token that a value's row belongs to.
-  int token_of(Rows kind, int row) const { return kind == Rows::tokens ? row : wanted[row]; }
+  int token_of(Rows kind, int row) const { return kind == Rows::wanted ? wanted[row] : row; }
+  /// The run that supplies a row, if any does.
+  const Supplied* supplied_at(int port, int row) const;
   /// The index of a token's span.
   int span_of(int token) const;
   /// The last position that a token sees.
   int last_key(const Window& window, int token) const;
+
+  /// Empties it for a new step, and keeps its memory.
+  void clear(size_t cache_groups);
 };
 
 /// Stands for the token that the step before drew for its `draw`-th wanted row.

@@ -62,6 +62,12 @@ Cost cost_of(const Graph& graph, const Op& op, const Batch& batch) {
       Overloaded{
           [&](const op::Linear& linear) { return linear_cost(graph, linear, batch); },
           [&](const op::Attention& attention) { return attention_cost(graph, attention, batch); },
+          [&](const op::Filter& filter) {
+            const Weight& weight = graph.weights[filter.projection.weight];
+            const int64_t pixels = filter.raster.pixels() / filter.stride / filter.stride;
+            return Cost{static_cast<double>(weight.bytes()),
+                        static_cast<double>(pixels) * flops_for_one_row(weight)};
+          },
           [&](const op::Experts& experts) {
             return cost_of(graph, experts, experts.gate, batch) +
                    cost_of(graph, experts, experts.up, batch) +

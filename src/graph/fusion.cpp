@@ -30,6 +30,8 @@ class Fuser {
     }
     for_each<op::Activate>(&Fuser::absorb_gating);
     for_each<op::Attention>(&Fuser::absorb_head_transforms);
+    for_each<op::Modulate>(&Fuser::absorb_modulation);
+    for_each<op::Apply>(&Fuser::absorb_silu);
     for_each<op::Add>(&Fuser::absorb_residual);
     for_each<op::Norm>(&Fuser::absorb_input_norm);
     for_each<op::Add>(&Fuser::absorb_branch_norm);
@@ -54,7 +56,9 @@ class Fuser {
   }
 
   void skip(int index, ValueId input, ValueId output) {
-    if (output == graph_.output) return;
+    if (output == graph_.output ||
+        !backend_.accepts(Fusion::skipped_copy, graph_, *ops_[index], bucket_))
+      return;
     for (const int reader : std::vector(readers_[output])) {
       Op op = *ops_[reader];
       replace_input(op, output, input);
@@ -123,6 +127,24 @@ class Fuser {
     if (!absorbed.empty()) replace(Fusion::head_transform, index, fused, absorbed);
   }
 
+  void absorb_modulation(int index, const op::Modulate& modulate) {
+    const auto* norm = private_writer<op::Norm>(modulate.input);
+    if (norm == nullptr || norm->modulation || !spans_row(*norm)) return;
+    op::Norm fused = *norm;
+    fused.modulation = modulate.modulation;
+    fused.output = modulate.output;
+    replace(Fusion::modulated_norm, index, fused, {writer_[modulate.input]});
+  }
+
+  void absorb_silu(int index, const op::Apply& apply) {
+    const auto* norm = private_writer<op::GroupNorm>(apply.input);
+    if (norm == nullptr || norm->silu || apply.function != Function::silu) return;
+    op::GroupNorm fused = *norm;
+    fused.silu = true;
+    fused.output = apply.output;
+    replace(Fusion::activated_norm, index, fused, {writer_[apply.input]});
+  }
+
   void absorb_residual(int index, const op::Add& add) {
     for (const auto& [branch, stream] : {std::pair(add.right, add.left), {add.left, add.right}}) {
       const auto* linear = private_writer<op::Linear>(branch);
@@ -132,19 +154,25 @@ class Fuser {
         fused.outputs[0] = add.output;
         if (replace(Fusion::residual, index, fused, {writer_[branch]})) return;
       }
-      const auto* experts = private_writer<op::Experts>(branch);
-      if (experts != nullptr && !experts->residual) {
-        op::Experts fused = *experts;
-        fused.residual = stream;
-        fused.output = add.output;
-        if (replace(Fusion::residual, index, fused, {writer_[branch]})) return;
-      }
+      if (add_to<op::Experts>(index, add, branch, stream) ||
+          add_to<op::Filter>(index, add, branch, stream))
+        return;
     }
+  }
+
+  template <typename T>
+  bool add_to(int index, const op::Add& add, ValueId branch, ValueId stream) {
+    const T* writer = private_writer<T>(branch);
+    if (writer == nullptr || writer->residual) return false;
+    T fused = *writer;
+    fused.residual = stream;
+    fused.output = add.output;
+    return replace(Fusion::residual, index, fused, {writer_[branch]});
   }
 
   // All readers take the norm or none does: otherwise it would still have to run by itself.
   void absorb_input_norm(int index, const op::Norm& norm) {
-    if (norm.output == graph_.output || !spans_row(norm)) return;
+    if (norm.output == graph_.output || norm.modulation || !spans_row(norm)) return;
     std::vector<std::pair<int, Op>> rewritten;
     for (const int reader : readers_[norm.output]) {
       Op fused = *ops_[reader];
@@ -171,6 +199,7 @@ class Fuser {
     op::Add fused = add;
     fused.right = norm->input;
     fused.right_norm = norm->norm;
+    fused.right_modulation = norm->modulation;
     replace(Fusion::normed_sum, index, fused, {writer_[add.right]});
   }
 
@@ -185,7 +214,8 @@ class Fuser {
 
   void absorb_input_sum(int index, const op::Add& add) {
     const std::vector<int>& readers = readers_[add.output];
-    if (readers.empty() || std::ranges::count(readers, readers[0]) > 1) return;
+    if (add.right_modulation || readers.empty() || std::ranges::count(readers, readers[0]) > 1)
+      return;
     const auto* linear = as<op::Linear>(readers[0]);
     if (linear == nullptr || linear->sum || linear->input != add.output) return;
     op::Linear fused = *linear;
@@ -212,6 +242,7 @@ class Fuser {
   void absorb_next_norm(int index, const op::Norm& norm) {
     const auto* add = as<op::Add>(writer_[norm.input]);
     if (add == nullptr || add->next || add->output != norm.input || !spans_row(norm)) return;
+    if (norm.modulation && writer_[norm.modulation->source] > writer_[norm.input]) return;
     op::Add fused = *add;
     fused.next = norm;
     replace(Fusion::normed_sum, writer_[norm.input], fused, {index});

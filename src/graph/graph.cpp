@@ -13,10 +13,25 @@ const char* clamped(const auto& op) {
   return when(op.bounds != Bounds{}, "+clamp");
 }
 
+std::string describe_norm(const op::Norm& norm) {
+  return fmt::format("norm{}{}", when(norm.modulation.has_value(), "+modulate"), clamped(norm));
+}
+
 std::string describe_sum(const op::Add& add) {
-  return fmt::format("{}add{}{}{}", when(add.right_norm.has_value(), "norm+"),
-                     when(add.factor != 1, "+scale"), when(add.next.has_value(), "+norm"),
-                     add.next ? clamped(*add.next) : "");
+  return fmt::format("{}{}add{}{}", when(add.right_norm.has_value(), "norm+"),
+                     when(add.right_modulation.has_value(), "modulate+"),
+                     when(add.factor != 1, "+scale"),
+                     add.next ? "+" + describe_norm(*add.next) : "");
+}
+
+std::string describe_raster(const Raster& raster) {
+  return fmt::format("{}x{}", raster.width, raster.height);
+}
+
+std::string describe_filter(const Graph& graph, const op::Filter& filter) {
+  const Weight& weight = graph.weights[filter.projection.weight];
+  return fmt::format("filter[{}x{} at {}]{}", weight.rows, weight.columns,
+                     describe_raster(filter.raster), when(filter.residual.has_value(), "+add"));
 }
 
 std::string with_fusions(const auto& fused, const std::string& name) {
@@ -50,7 +65,7 @@ std::string describe(const Graph& graph, const Op& op) {
       Overloaded{
           [](const op::Embed&) -> Name { return "embed"; },
           [](const op::Supply&) -> Name { return "input"; },
-          [](const op::Norm& norm) { return Name("norm") + clamped(norm); },
+          [](const op::Norm& norm) { return describe_norm(norm); },
           [](const op::Affine& affine) -> Name { return affine.epsilon ? "layer norm" : "affine"; },
           [](const op::Rotate&) -> Name { return "rope"; },
           [](const op::Activate&) -> Name { return "glu"; },
@@ -58,9 +73,15 @@ std::string describe(const Graph& graph, const Op& op) {
           [](const op::Clamp&) -> Name { return "clamp"; },
           [](const op::Scale& scale) -> Name { return scale.cap ? "cap" : "scale"; },
           [](const op::Multiply&) -> Name { return "multiply"; },
+          [](const op::Modulate&) -> Name { return "modulate"; },
           [](const op::Add& add) { return describe_sum(add); },
           [&](const op::Linear& linear) { return describe_linear(graph, linear); },
           [](const op::Convolve&) -> Name { return "convolution"; },
+          [&](const op::Filter& filter) { return describe_filter(graph, filter); },
+          [](const op::Enlarge& op) { return "enlarge[" + describe_raster(op.raster) + "]"; },
+          [](const op::GroupNorm& norm) {
+            return "group norm[" + describe_raster(norm.raster) + "]" + when(norm.silu, "+silu");
+          },
           [](const op::Attention& attention) {
             return describe_attention(attention) + clamped(attention);
           },

@@ -13,6 +13,7 @@ namespace quern {
 enum class Rows : uint8_t {
   tokens,  // one for each token
   wanted,  // one for each token whose result is asked for
+  one,     // for the whole step, such as a noise level
 };
 
 struct Value {
@@ -43,6 +44,9 @@ struct Graph {
   /// Every span is a whole sequence, so nothing outlasts its op: layers take turns in their caches,
   /// which form one group with no window. Set it before tracing.
   bool whole_sequences = false;
+  /// Sums are kept like any other value, not in f32: for networks that are bound by memory, and
+  /// whose reference does the same.
+  bool rounded_sums = false;
 };
 
 /// What an op does, with its fusions and without its layer: "norm+linear[5120x2880]".

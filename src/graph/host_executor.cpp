@@ -103,7 +103,7 @@ void HostExecutor::sample(int plan, const Batch& batch) {
   sampled_.clear();
   for (const Draw& draw : batch.draws) {
     const std::span logits(data(plan, output) + sampled_.size() * width, width);
-    sampled_.push_back(sampler_.draw(logits, draw, batch.adjustments));
+    sampled_.push_back(sampler_.draw(logits, draw, batch.adjustments, batch.masks));
   }
 }
 

@@ -16,6 +16,7 @@ class HostExecutor : public Executor {
   int depth() const override { return 1; }
   void submit(int plan, const Batch& batch) override;
   std::span<const int32_t> collect() override { return sampled_; }
+  std::span<const Odds> odds() const override { return odds_; }
   void read(int plan, ValueId value, std::span<float> rows) override;
   void write(int plan, ValueId value, std::span<const float> rows) override;
   void run_op(int plan, int op, const Batch& batch) override;
@@ -47,6 +48,7 @@ class HostExecutor : public Executor {
   std::vector<int32_t> tokens_;
   std::vector<int32_t> positions_;
   std::vector<int32_t> sampled_;
+  std::vector<Odds> odds_;
   HostSampler sampler_;
 };
 

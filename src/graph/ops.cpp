@@ -28,6 +28,15 @@ void for_each_input(Typed& op, Use use) {
   } else if constexpr (requires { op.input; }) {
     use(op.input);
   }
+  const auto use_source = [&](auto& modulation) {
+    if (modulation) use(modulation->source);
+  };
+  if constexpr (std::is_same_v<T, op::Modulate>) use(op.modulation.source);
+  if constexpr (std::is_same_v<T, op::Norm>) use_source(op.modulation);
+  if constexpr (std::is_same_v<T, op::Add>) {
+    use_source(op.right_modulation);
+    if (op.next) use_source(op.next->modulation);
+  }
   if constexpr (requires { op.rest; }) use_any(op.rest);
   if constexpr (requires { op.scores; }) use(op.scores);
   if constexpr (requires { op.residual; }) use_any(op.residual);
@@ -101,6 +110,8 @@ std::vector<WeightId> weights_of(const Op& op) {
             list.add(linear.norm, linear.sum);
           },
           [&](const op::Convolve& convolve) { list.add(convolve.weight); },
+          [&](const op::Filter& filter) { list.add(filter.projection); },
+          [&](const op::GroupNorm& norm) { list.add(norm.gain, norm.bias); },
           [&](const op::Attention& it) {
             list.add(it.sinks, it.relative_keys, it.query_transform, it.key_transform,
                      it.value_transform);

@@ -100,6 +100,25 @@ struct HeadTransform {
   std::optional<Rope> rope;
 };
 
+/// A value may be one picture, in raster order with its channels last: [height, width, channels].
+/// It is cut into rows without regard to its lines, so a row may hold one pixel or many.
+struct Raster {
+  int height = 0;
+  int width = 0;
+
+  int64_t pixels() const { return int64_t{height} * width; }
+  bool operator==(const Raster&) const = default;
+};
+
+/// A factor for each column, made from the columns of the step's one row of `source` from `column`
+/// on.
+struct Modulation {
+  enum class Form : uint8_t { one_plus, tanh };
+  ValueId source = 0;
+  int column = 0;
+  Form form = Form::one_plus;
+};
+
 namespace op {
 
 /// The row of `table` for each token's id, or for its coordinate on `axis`.
@@ -110,8 +129,9 @@ struct Embed {
   ValueId output = 0;
 };
 
-/// The rows that the batch supplies, and elsewhere those of `rest`.
+/// The rows that the batch supplies to `port`, and elsewhere those of `rest`, or zeros.
 struct Supply {
+  int port = 0;
   std::optional<ValueId> rest;
   Element element = Element::f32;
   ValueId output = 0;
@@ -122,6 +142,7 @@ struct Norm {
   RmsNorm norm;
   ValueId output = 0;
   // Fused:
+  std::optional<Modulation> modulation;
   Bounds bounds;  // of the output
 };
 
@@ -175,12 +196,20 @@ struct Multiply {
   ValueId output = 0;
 };
 
+struct Modulate {
+  ValueId input = 0;
+  Modulation modulation;
+  ValueId output = 0;
+};
+
 struct Add {
   ValueId left = 0;
   ValueId right = 0;
   ValueId output = 0;
   // Fused, to give factor * (left + right_norm(right)):
   std::optional<RmsNorm> right_norm;
+  std::optional<Modulation> right_modulation;  // of that norm's result
+
   float factor = 1;
   std::optional<Norm> next;  // a norm of the output, which is kept too
 };
@@ -204,6 +233,40 @@ struct Convolve {
   WeightId weight = 0;  // one row of [line taps, column taps, in, out]; depthwise, without `in`
   StripKernel kernel;
   ValueId output = 0;
+};
+
+/// A convolution of a picture, which is zero past its edges. With a stride of 1 the taps are
+/// centred; with 2 they start at pixel (2 y, 2 x), and the result is half as high and wide.
+struct Filter {
+  ValueId input = 0;
+  Raster raster;          // of the input
+  Projection projection;  // [out, taps * taps * in], with the channel varying fastest
+  int taps = 3;           // on each side: 1 or 3
+  int stride = 1;
+  ValueId output = 0;
+  // Fused:
+  std::optional<ValueId> residual;
+};
+
+/// Makes each pixel of a picture two by two.
+struct Enlarge {
+  ValueId input = 0;
+  Raster raster;  // of the input
+  ValueId output = 0;
+};
+
+/// Brings each group of adjacent channels to a mean of 0 over the whole picture, and divides it by
+/// sqrt(variance + epsilon). Then each channel has its own gain and bias.
+struct GroupNorm {
+  ValueId input = 0;
+  Raster raster;
+  int groups = 1;
+  WeightId gain = 0;
+  WeightId bias = 0;
+  float epsilon = 0;
+  ValueId output = 0;
+  // Fused:
+  bool silu = false;  // of the result
 };
 
 /// Stores the step's keys and values in a cache, then takes softmax(scale * q.k) v over the window.
@@ -263,8 +326,9 @@ struct Pool {
 }  // namespace op
 
 using Op = std::variant<op::Embed, op::Supply, op::Norm, op::Affine, op::Rotate, op::Activate,
-                        op::Apply, op::Clamp, op::Scale, op::Multiply, op::Add, op::Linear,
-                        op::Convolve, op::Attention, op::Experts, op::Narrow, op::Pool>;
+                        op::Apply, op::Clamp, op::Scale, op::Multiply, op::Modulate, op::Add,
+                        op::Linear, op::Convolve, op::Filter, op::Enlarge, op::GroupNorm,
+                        op::Attention, op::Experts, op::Narrow, op::Pool>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);

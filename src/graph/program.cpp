@@ -23,6 +23,27 @@ int64_t Program::arena_bytes() const {
   return bytes;
 }
 
+int Program::most_rows(Rows kind) const {
+  int rows = 1;
+  for (const Plan& plan : plans) rows = std::max(rows, plan.bucket.rows(kind));
+  return rows;
+}
+
+Batch Program::roomy_batch() const {
+  const auto reserve = [](int count, auto&... lists) { (lists.reserve(count), ...); };
+  Batch batch;
+  reserve(most_rows(Rows::tokens), batch.tokens, batch.coordinates, batch.supplied);
+  reserve(most_rows(Rows::wanted), batch.wanted, batch.draws, batch.pool_starts);
+  reserve(capacity.spans, batch.spans);
+  reserve(capacity.adjustments, batch.adjustments);
+  batch.page_tables.resize(graph.cache_groups.size());
+  for (PageTable& table : batch.page_tables) {
+    reserve(capacity.spans, table.origins);
+    reserve(capacity.page_entries, table.pages);
+  }
+  return batch;
+}
+
 int Program::plan_for(const Batch& batch) const {
   const auto plan =
       std::ranges::find_if(plans, [&](const Plan& each) { return each.bucket.holds(batch); });

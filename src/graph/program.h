@@ -18,7 +18,10 @@ struct Bucket {
   int wanted = 0;
   bool decode = false;  // every span is one token, every row is wanted, and none is supplied
 
-  int rows(Rows kind) const { return kind == Rows::tokens ? tokens : wanted; }
+  int rows(Rows kind) const {
+    if (kind == Rows::one) return 1;
+    return kind == Rows::tokens ? tokens : wanted;
+  }
   bool holds(const Batch& batch) const;
 };
 
@@ -54,6 +57,10 @@ struct Program {
 
   /// Plans take turns in one arena.
   int64_t arena_bytes() const;
+  /// The most that any plan holds.
+  int most_rows(Rows kind) const;
+  /// An empty batch that can grow to the largest step without allocating, masks aside.
+  Batch roomy_batch() const;
   /// The first plan that holds `batch`.
   int plan_for(const Batch& batch) const;
 };

@@ -12,12 +12,20 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 }  // namespace
 
 int32_t HostSampler::draw(std::span<float> logits, const Draw& draw,
-                          std::span<const Adjustment> adjustments) {
+                          std::span<const Adjustment> adjustments,
+                          std::span<const uint32_t> masks) {
   for (const Adjustment& adjustment :
        adjustments.subspan(draw.first_adjustment, draw.adjustment_count)) {
     logits[adjustment.token] = adjusted(logits[adjustment.token], adjustment);
   }
   if (!std::ranges::all_of(logits, [](float logit) { return logit < kInfinity; })) return kNoToken;
+  if (draw.given != kNoToken) return draw.given;
+  if (draw.first_mask_word >= 0) {
+    const std::span mask = masks.subspan(draw.first_mask_word);
+    for (size_t token = 0; token < logits.size(); ++token) {
+      if ((mask[token / 32] >> token % 32 & 1) == 0) logits[token] = -kInfinity;
+    }
+  }
   auto best = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
   const float largest = logits[best];
   if (largest == -kInfinity) return kNoToken;

@@ -18,8 +18,11 @@ struct Adjustment {
   float shift = 0;    // added afterwards
 };
 
-/// Applied in this order: adjustments, temperature, top-k, top-p, min-p. A filter keeps every token
-/// that ties with its last one.
+/// What a draw gives when its row holds a NaN or positive infinity, or nothing finite.
+constexpr int32_t kNoToken = -1;
+
+/// Applied in this order: adjustments, mask, temperature, top-k, top-p, min-p. A filter keeps every
+/// token that ties with its last one.
 struct Draw {
   uint64_t key = 0;       // from `draw_key`
   float temperature = 0;  // 0 takes the largest logit, the first on a tie
@@ -28,6 +31,25 @@ struct Draw {
   float min_p = 0;
   int first_adjustment = 0;  // indexes Batch::adjustments
   int adjustment_count = 0;
+  int first_mask_word = -1;  // indexes Batch::masks; -1 allows every token
+  int32_t given = kNoToken;  // otherwise the result, whatever the logits: for scoring a prompt
+  int alternatives = -1;     // from 0 up, the draw has Odds that list so many tokens
+};
+
+/// A mask has bit t % 32 of word t / 32 set if it allows token t.
+QUERN_SHARED constexpr int mask_words(int vocabulary) {
+  return ceil_div(vocabulary, 32);
+}
+
+/// The model's own log-probabilities: the softmax of the logits before a draw changes them.
+struct Odds {
+  static constexpr int kMostAlternatives = 20;
+  struct Entry {
+    int32_t token = kNoToken;
+    float logprob = 0;
+  };
+  Entry drawn;
+  Entry alternatives[kMostAlternatives];  // the likeliest first, and the lower id on a tie
 };
 
 QUERN_SHARED uint64_t mix_bits(uint64_t bits) {
@@ -66,14 +88,12 @@ QUERN_SHARED float min_p_floor(const Draw& draw, float largest) {
   return draw.min_p > 0 ? largest + draw.temperature * logf(draw.min_p) : -INFINITY;
 }
 
-/// What a draw gives when its row holds a NaN or positive infinity, or nothing finite.
-constexpr int32_t kNoToken = -1;
-
 /// Draws on the host.
 class HostSampler {
  public:
-  /// Adjusts `logits` in place. `adjustments` is the batch's whole list.
-  int32_t draw(std::span<float> logits, const Draw& draw, std::span<const Adjustment> adjustments);
+  /// Changes `logits` in place. `adjustments` and `masks` are the batch's whole lists.
+  int32_t draw(std::span<float> logits, const Draw& draw, std::span<const Adjustment> adjustments,
+               std::span<const uint32_t> masks = {});
 
  private:
   float lowest_allowed(std::span<const float> logits, const Draw& draw, float largest);

@@ -91,13 +91,21 @@ Tensor append_affine(Tensor x, const Weight& gain, const std::optional<Weight>& 
   return append_like(x, op::Affine{x.id, add_gain(x, gain), add_weight(*x.graph, bias), epsilon});
 }
 
-Tensor append_supply(Graph& graph, op::Supply supply, int width) {
-  require(find_op<op::Supply>(graph, [](const auto&) { return true; }) == nullptr,
-          "a graph takes supplied rows in one place only");
-  const Tensor out = add_value(graph, Rows::tokens, width);
+Tensor append_supply(Graph& graph, op::Supply supply, int width, Rows rows = Rows::tokens) {
+  supply.port = static_cast<int>(std::ranges::count_if(
+      graph.ops, [](const Op& op) { return std::holds_alternative<op::Supply>(op); }));
+  const Tensor out = add_value(graph, rows, width);
   supply.output = out.id;
   graph.ops.emplace_back(supply);
   return out;
+}
+
+Planes add_planes(const Planes& like, const Raster& raster, int64_t channels) {
+  const int64_t numbers = raster.pixels() * channels;
+  require(like.values.rows() == Rows::tokens && numbers % like.rows == 0,
+          "{} by {} pixels of {} channels do not make {} whole rows", raster.width, raster.height,
+          channels, like.rows);
+  return {add_value(*like.values.graph, Rows::tokens, numbers / like.rows), like.rows, raster};
 }
 
 int add_cache(Graph& graph, int kv_heads, int head_size, int behind) {
@@ -148,6 +156,10 @@ Tensor embed(Graph& graph, const Weight& table, const EmbedOptions& options) {
 
 Tensor input(Graph& graph, int width, Element element) {
   return append_supply(graph, {.element = element}, width);
+}
+
+Tensor condition(Graph& graph, int width) {
+  return append_supply(graph, {}, width, Rows::one);
 }
 
 Tensor splice(Tensor x) {
@@ -241,6 +253,13 @@ Tensor soft_cap(Tensor x, float cap) {
   return append_like(x, op::Scale{x.id, 1, cap});
 }
 
+Tensor modulate(Tensor x, Tensor source, int column, Modulation::Form form) {
+  require(source.rows() == Rows::one && column >= 0 && column + x.width() <= source.width(),
+          "modulate: needs one row with {} columns from {} on, and has {}", x.width(), column,
+          source.width());
+  return append_like(x, op::Modulate{x.id, {source.id, column, form}});
+}
+
 Tensor operator+(Tensor left, Tensor right) {
   require_same_shape("add", left, right);
   return append_like(left, op::Add{left.id, right.id});
@@ -314,6 +333,43 @@ Tensor pool(Tensor x, const std::vector<Pooling>& poolings) {
   const Tensor out = add_value(*x.graph, Rows::wanted, x.width() * std::ssize(poolings));
   x.graph->ops.emplace_back(op::Pool{x.id, poolings, out.id});
   return out;
+}
+
+Planes filter(const Planes& x, const Dense& layer, int stride) {
+  const auto [height, width] = x.raster;
+  require(stride == 1 || (stride == 2 && height % 2 == 0 && width % 2 == 0),
+          "{}: cannot cross {} by {} pixels in strides of {}", layer.weight.name, width, height,
+          stride);
+  require(layer.bounds == Bounds{}, "{}: a filter has no bounds", layer.weight.name);
+  Graph& graph = *x.values.graph;
+  const int taps = layer.weight.columns == x.channels() ? 1 : 3;
+  const Projection projection =
+      add_projection(graph, layer, 1, int64_t{taps} * taps * x.channels());
+  const Planes out = add_planes(x, {height / stride, width / stride}, layer.weight.rows);
+  graph.ops.emplace_back(
+      op::Filter{x.values.id, x.raster, projection, taps, stride, out.values.id});
+  return out;
+}
+
+Planes enlarge(const Planes& x) {
+  const Planes out = add_planes(x, {2 * x.raster.height, 2 * x.raster.width}, x.channels());
+  x.values.graph->ops.emplace_back(op::Enlarge{x.values.id, x.raster, out.values.id});
+  return out;
+}
+
+Planes group_norm(const Planes& x, int groups, const Weight& gain, const Weight& bias,
+                  float epsilon) {
+  const int channels = x.channels();
+  require(groups > 0 && channels % groups == 0, "{}: {} channels do not make {} groups", gain.name,
+          channels, groups);
+  for (const Weight* vector : {&gain, &bias}) {
+    require(vector->rows == 1 && vector->columns == channels, "{}: expected {} values, found {}",
+            vector->name, channels, vector->rows * vector->columns);
+  }
+  Graph& graph = *x.values.graph;
+  return x.with(
+      append_like(x.values, op::GroupNorm{x.values.id, x.raster, groups, add_weight(graph, gain),
+                                          add_weight(graph, bias), epsilon}));
 }
 
 }  // namespace quern

@@ -57,8 +57,10 @@ struct EmbedOptions {
 };
 
 Tensor embed(Graph& graph, const Weight& table, const EmbedOptions& options = {});
-/// An input whose rows all come with the batch. A graph has at most one `input` or `splice`.
+/// Rows that come with the batch. Each `input`, `condition` and `splice` takes the next port.
 Tensor input(Graph& graph, int width, Element element = Element::f32);
+/// One row for the whole step.
+Tensor condition(Graph& graph, int width);
 /// `x`, with any rows that come with the batch in place of its own.
 Tensor splice(Tensor x);
 
@@ -81,6 +83,8 @@ Tensor clamp(Tensor x, const Bounds& bounds);
 Tensor scale(Tensor x, float factor);
 /// cap * tanh(x / cap).
 Tensor soft_cap(Tensor x, float cap);
+/// Multiplies every row by factors made from the columns of `source`, one row, from `column` on.
+Tensor modulate(Tensor x, Tensor source, int column, Modulation::Form form);
 Tensor operator+(Tensor left, Tensor right);
 Tensor operator*(Tensor left, Tensor right);
 /// Given the keys and values of an earlier call, it shares that call's cache.
@@ -90,5 +94,24 @@ Tensor experts(Tensor x, Tensor scores, const ExpertLayers& layers);
 Tensor wanted_rows(Tensor x);
 /// A row for each of the batch's pools, with the poolings side by side.
 Tensor pool(Tensor x, const std::vector<Pooling>& poolings);
+
+/// A value that is one picture, so every step of its graph has just `rows` tokens.
+struct Planes {
+  Tensor values;
+  int rows = 0;
+  Raster raster;
+
+  int channels() const {
+    return static_cast<int>(int64_t{rows} * values.width() / raster.pixels());
+  }
+  /// The same picture with other values, such as a sum or an activation.
+  Planes with(Tensor other) const { return {other, rows, raster}; }
+};
+
+/// The weight is [out, taps * taps * in]; see op::Filter.
+Planes filter(const Planes& x, const Dense& layer, int stride = 1);
+Planes enlarge(const Planes& x);
+Planes group_norm(const Planes& x, int groups, const Weight& gain, const Weight& bias,
+                  float epsilon);
 
 }  // namespace quern

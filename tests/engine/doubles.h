@@ -24,6 +24,7 @@ class ForwardingExecutor : public Executor {
   int depth() const override { return inner_->depth(); }
   void submit(int plan, const Batch& batch) override { inner_->submit(plan, batch); }
   std::span<const int32_t> collect() override { return inner_->collect(); }
+  std::span<const Odds> odds() const override { return inner_->odds(); }
   void read(int plan, ValueId value, std::span<float> rows) override {
     inner_->read(plan, value, rows);
   }

@@ -42,6 +42,7 @@ class CpuExecutor final : public HostExecutor {
   void run(const op::Experts& op);
   void run(const op::Narrow& op);
   void run(const op::Pool& op);
+  void run(const auto& /*refused*/) {}
 
   /// The cosines and sines for one row of a rotation, computed if they are not at hand.
   const float* turn(const op::Rotate& op, Turns& turns, int index);

@@ -1,1 +1,1 @@
-quern_library(reference backend.cpp executor.cpp products.cpp row_ops.cpp USES quern_graph)
+quern_library(reference backend.cpp executor.cpp pictures.cpp products.cpp row_ops.cpp USES quern_graph)

@@ -32,6 +32,7 @@ class ReferenceExecutor final : public HostExecutor {
   void run(const op::Clamp& op);
   void run(const op::Scale& op);
   void run(const op::Multiply& op);
+  void run(const op::Modulate& op);
   void run(const op::Add& op);
   void run(const op::Narrow& op);
   void run(const op::Pool& op);
@@ -41,6 +42,12 @@ class ReferenceExecutor final : public HostExecutor {
   void run(const op::Convolve& op);
   void run(const op::Attention& op);
   void run(const op::Experts& op);
+
+  // In pictures.cpp.
+  void run(const op::Filter& op);
+  void run(const op::Enlarge& op);
+  void run(const op::GroupNorm& op);
+  Vectors pixels(ValueId value, const Raster& raster);
 
   void store_keys(const op::Attention& op);
   float* cached(int cache, int token, int position) const;

@@ -50,9 +50,11 @@ void ReferenceExecutor::run(const op::Embed& op) {
 }
 
 void ReferenceExecutor::run(const op::Supply& op) {
+  std::ranges::fill(numbers(op.output), 0.0F);
   if (op.rest) std::ranges::copy(numbers(*op.rest), numbers(op.output).begin());
   const Vectors out = rows(op.output);
   for (const Supplied& run : batch_->supplied) {
+    if (run.port != op.port) continue;
     const Vector first = out[run.first_row];
     std::visit(
         [&](const auto* given) { std::copy_n(given, run.count * first.size(), first.data()); },
@@ -144,6 +146,18 @@ void ReferenceExecutor::run(const op::Scale& op) {
 void ReferenceExecutor::run(const op::Multiply& op) {
   std::ranges::transform(numbers(op.left), numbers(op.right), numbers(op.output).begin(),
                          std::multiplies());
+}
+
+void ReferenceExecutor::run(const op::Modulate& op) {
+  const auto [source, column, form] = op.modulation;
+  const Vector values = numbers(source).subspan(column);
+  const Vectors in = rows(op.input);
+  const Vectors out = rows(op.output);
+  for (size_t row = 0; row < out.size(); ++row) {
+    for (size_t i = 0; i < out[row].size(); ++i)
+      out[row][i] =
+          in[row][i] * (form == Modulation::Form::tanh ? std::tanh(values[i]) : 1 + values[i]);
+  }
 }
 
 void ReferenceExecutor::run(const op::Add& op) {
