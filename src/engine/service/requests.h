@@ -162,11 +162,11 @@ struct PaintingUpdate {
   std::optional<Picture> preview;
 };
 
-struct Painting {
+struct Pictures {
   std::vector<Picture> pictures;
   uint64_t seed = 0;
 };
 
-using PaintingJob = Job<PaintingUpdate, Painting>;
+using PaintingJob = Job<PaintingUpdate, Pictures>;
 
 }  // namespace quern
