@@ -64,6 +64,10 @@ std::optional<fs::path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
+void keep_from_subprocesses(int descriptor) {
+  ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+}
+
 Subprocess::Subprocess(const fs::path& program, std::vector<std::string> arguments,
                        const Input& input)
     // A file in memory, since a second pipe could fill up while we wait on the first.

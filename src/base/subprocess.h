@@ -15,6 +15,9 @@ namespace quern {
 /// Where PATH has a program. Its relative folders are not searched.
 std::optional<std::filesystem::path> find_program(const std::string& name);
 
+/// Keeps a descriptor that a library opened from passing to the programs that this one starts.
+void keep_from_subprocesses(int descriptor);
+
 /// Another program, started without a shell, whose output is read as it comes. It is killed if it
 /// still runs at destruction.
 class Subprocess {
