@@ -35,7 +35,7 @@ struct ServiceOptions {
   int streams = 64;               // replies that each model writes at once
   int queue = 256;                // each model holds at most `streams + queue` jobs
   int audio_seconds = 1800;       // the longest recording to transcribe
-  int backlog = 16'384;           // a job fails when its listener is this many updates behind
+  int backlog = 1024;             // updates that wait for one listener, beyond which text is merged
 
   /// Hears of each model once it is ready or has failed, on one of the service's threads.
   std::function<void(const ModelStatus&)> on_loaded;

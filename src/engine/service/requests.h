@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -42,6 +41,8 @@ using PromptSource = std::variant<Chat, std::string, std::vector<TokenId>>;
 
 struct GenerationRequest {
   static constexpr int kMostChoices = 2048;  // of all the prompts together
+  static constexpr int kMostStopStrings = 64;
+  static constexpr int kMostStopBytes = 4096;  // of all together
 
   std::string model;
   std::vector<PromptSource> prompts;
@@ -50,7 +51,6 @@ struct GenerationRequest {
   /// Otherwise, or if there is less room, until the context is full. It may be 0 with `echo`.
   std::optional<int> max_tokens;
   SamplingChoices sampling;
-  std::map<TokenId, float> logit_bias;
   std::vector<std::string> stop_strings;
   bool ignore_stop_tokens = false;
   /// Asks for log-probabilities, with this many alternatives for each token.

@@ -47,7 +47,7 @@ struct Histogram {
   void add(double seconds);
 };
 
-struct Statistics {
+struct ModelStatistics {
   // Totals since the start.
   int64_t jobs = 0;  // that were started
   int64_t cancellations = 0;
@@ -56,13 +56,14 @@ struct Statistics {
   int64_t cached_tokens = 0;
   int64_t generated_tokens = 0;
   int64_t pictures = 0;
+  int64_t preemptions = 0;  // of a reply, for want of pages
   double device_seconds = 0;
 
   int running = 0;  // jobs
   int queued = 0;
   int64_t pages = 0;         // of the cache
-  int64_t pages_in_use = 0;  // by replies in progress; the rest are free or keep old prefixes
-  int64_t cache_bytes_in_use = 0;
+  int64_t pages_in_use = 0;  // by replies in progress
+  int64_t pages_cached = 0;  // kept for later prompts, until the room is needed
 
   // All but `per_token` count from a job's start.
   Histogram queue_wait;
@@ -87,7 +88,7 @@ struct ModelStatus {
   Footprint footprint;
   std::vector<std::string> notes;  // what users should know, a line each
 
-  Statistics statistics;
+  ModelStatistics statistics;
 };
 
 /// Bytes of the device's memory.
