@@ -1,4 +1,5 @@
 quern_library(checkpoint
+  bare_tensors.cpp
   checkpoint.cpp
   config.cpp
   container.cpp
@@ -8,15 +9,20 @@ quern_library(checkpoint
   gguf.cpp
   gguf_families.cpp
   gpt_oss_layouts.cpp
+  lora.cpp
   metal.cpp
   mmproj.cpp
   mmproj_names.cpp
   packed_tensors.cpp
+  pipeline.cpp
+  pipeline_folder.cpp
   processor.cpp
   quantize.cpp
   renaming.cpp
   safetensors.cpp
   sentence_modules.cpp
   text_assets.cpp
+  vae_layouts.cpp
   views.cpp
+  z_image_layouts.cpp
   USES quern_base nlohmann_json::nlohmann_json)

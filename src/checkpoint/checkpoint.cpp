@@ -10,6 +10,7 @@
 #include "checkpoint/gguf_families.h"
 #include "checkpoint/gpt_oss_layouts.h"
 #include "checkpoint/packed_tensors.h"
+#include "checkpoint/pipeline.h"
 #include "checkpoint/quantize.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/views.h"
@@ -98,10 +99,13 @@ const Weight& Checkpoint::tensor(std::string_view name, const std::vector<int64_
   return weight;
 }
 
-Checkpoint open_checkpoint(const std::filesystem::path& path, const OpenOptions& options) {
+Checkpoint open_checkpoint(const std::filesystem::path& path, const OpenOptions& options) try {
   Checkpoint checkpoint = open_as_stored(path, options.mmproj);
   if (options.quantize) quantize(checkpoint, *options.quantize);
   return checkpoint;
+} catch (const Error&) {
+  if (!is_pipeline(path)) throw;
+  fail(Fault::usage, "{} is a model that makes pictures; use `quern image`", path.string());
 }
 
 }  // namespace quern

@@ -48,8 +48,8 @@ Container folder_container(const fs::path& folder) {
   }
   if (const auto model = only_gguf_model(folder)) return {Kind::gguf, *model, folder};
   if (is_present(folder / "model.bin")) return {Kind::metal, folder / "model.bin", folder};
-  if (is_present(folder / "model.safetensors.index.json")) {
-    return {Kind::safetensors, folder, folder};
+  for (const std::string_view stem : kWeightStems) {
+    if (is_present(folder / index_name(stem))) return {Kind::safetensors, folder, folder};
   }
   return {Kind::no_weights, folder, folder};
 }
@@ -77,6 +77,14 @@ bool is_present(const fs::path& path) {
 bool is_folder(const fs::path& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
+}
+
+bool has_own_config(const fs::path& path) {
+  if (is_folder(path)) return is_present(path / "config.json");
+  const std::string name = path.filename().string();
+  const auto starts = [&](std::string_view stem) { return name.starts_with(stem); };
+  return std::ranges::any_of(kWeightStems, starts) &&
+         is_present(path.parent_path() / "config.json");
 }
 
 std::vector<fs::path> files_with_extension(const fs::path& folder, std::string_view extension) {

@@ -23,6 +23,10 @@ Container find_container(const std::filesystem::path& path);
 bool is_present(const std::filesystem::path& path);
 bool is_folder(const std::filesystem::path& path);
 
+/// Whether a config.json describes these weights: those of its folder, or a file that is named as
+/// transformers or diffusers would name it.
+bool has_own_config(const std::filesystem::path& path);
+
 /// In order of name, without hidden files.
 std::vector<std::filesystem::path> files_with_extension(const std::filesystem::path& folder,
                                                         std::string_view extension);

@@ -17,17 +17,23 @@ bool mentions(std::string_view name, std::initializer_list<std::string_view> wor
 bool is_packable(std::string_view name, const Weight& weight) {
   const bool matrix =
       name.ends_with(".weight") && weight.rows > 1 && weight.rows * weight.columns >= kFewestValues;
-  const bool plain_floats = is_float(weight.encoding.type) && !weight.conversion;
-  if (!matrix || !plain_floats || weight.columns % kRun != 0) return false;
+  // Rows that are converted anyway may end as any type. Interleaved ones are a convolution's.
+  const bool open =
+      weight.conversion ? weight.conversion->planes == 1 : is_float(weight.encoding.type);
+  if (!matrix || !open || weight.columns % kRun != 0) return false;
   // A router's errors change the choice of experts, and the first layers see raw pixels and sound.
   // The others take no room as matrices: they stay in the file, or are used once while loading.
-  return !mentions(name, {"router", "patch_", "subsample_conv", "embed_tokens_per_layer",
-                          "position_embeddings", "relative_k_proj"});
+  // A diffusion transformer's ways in and out are small, and their errors reach every pixel.
+  return !mentions(
+      name, {"router", "patch_", "subsample_conv", "embed_tokens_per_layer", "position_embeddings",
+             "relative_k_proj", "x_embedder.", "t_embedder.", "cap_embedder.", "final_layer."});
 }
 
-// Every token's way in and out, and the towers, which are small but suffer most from four bits.
+// Every token's way in and out, the towers and the modulations, which are small but suffer most
+// from four bits.
 bool needs_eight_bits(std::string_view name) {
-  return mentions(name, {"embed", "lm_head", "per_layer_model_projection", "_tower."});
+  return mentions(
+      name, {"embed", "lm_head", "per_layer_model_projection", "_tower.", "adaLN_modulation"});
 }
 
 }  // namespace

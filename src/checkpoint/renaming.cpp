@@ -157,6 +157,15 @@ std::string replace_start(const Renaming::Rules& rules, std::string_view name) {
   return std::string(name);
 }
 
+std::string replace_within(const Renaming::Rules& rules, std::string_view name) {
+  std::string result(name);
+  for (const auto& [from, to] : rules) {
+    const size_t at = result.find(from);
+    if (at != std::string::npos) result.replace(at, from.size(), to);
+  }
+  return result;
+}
+
 std::string Renaming::apply(std::string_view name) const {
   if (!name.starts_with(layer_prefix)) return replace_start(model, name);
   name.remove_prefix(layer_prefix.size());

@@ -23,6 +23,9 @@ struct Renaming {
 /// Applies the first rule that fits.
 std::string replace_start(const Renaming::Rules& rules, std::string_view name);
 
+/// Applies each rule in turn, at the first place where it fits.
+std::string replace_within(const Renaming::Rules& rules, std::string_view name);
+
 /// What GGUF's `rope_freqs` becomes. Hugging Face has no such tensor.
 constexpr const char* kFrequencyDivisors = "rope.frequency_divisors";
 

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "checkpoint/config.h"
 #include "checkpoint/container.h"
 #include "checkpoint/file_checks.h"
 
@@ -14,13 +13,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kIndexName = "model.safetensors.index.json";
+constexpr std::string_view kMetadata = "__metadata__";
 
-// Empty for types that no Weight is made of, whose sizes therefore need no check.
+// Empty for types that are never read, whose sizes therefore need no check.
 std::optional<int> element_bytes(std::string_view dtype) {
+  if (dtype == "I64") return 8;
   if (dtype == "F32" || dtype == "U32") return 4;
   if (dtype == "F16" || dtype == "BF16") return 2;
-  if (dtype == "U8") return 1;
+  if (dtype == "U8" || dtype == "F8_E4M3") return 1;
   return {};
 }
 
@@ -43,16 +43,20 @@ Extent extent_of(const Config& entry, const StoredTensor& tensor) {
   return {.begin = saturate(offsets[0]), .size = saturate(size)};
 }
 
+Config read_header(const MappedFile& file, HeaderReader& reader) {
+  if (!is_safetensors(file)) refuse_foreign(file, "a safetensors file");
+  const int64_t size = saturate(reader.read<uint64_t>());
+  return Config::parse(reader.take(size), file.path().string());
+}
+
 void read_file(const fs::path& path, StoredTensors& tensors) {
   const auto file = std::make_shared<const MappedFile>(path);
-  if (!is_safetensors(*file)) refuse_foreign(*file, "a safetensors file");
   HeaderReader reader(*file);
-  const int64_t header_size = saturate(reader.read<uint64_t>());
-  const Config header = Config::parse(reader.take(header_size), path.string());
+  const Config header = read_header(*file, reader);
 
   std::vector<Extent> extents;
   for (const std::string& name : header.keys()) {
-    if (name == "__metadata__") continue;
+    if (name == kMetadata) continue;
     const Config entry = header.section(name);
     const auto [place, added] = tensors.try_emplace(
         name, StoredTensor{entry.text("dtype"), entry.integers("shape"), nullptr, file});
@@ -89,10 +93,13 @@ std::set<fs::path> shards_of(const Config& weight_map, const fs::path& folder) {
 std::set<fs::path> files_of(const fs::path& path) {
   const bool whole_folder = is_folder(path);
   const fs::path folder = whole_folder ? path : path.parent_path();
-  const fs::path single = whole_folder ? folder / "model.safetensors" : path;
-  if (single.filename() == "model.safetensors" && is_present(single)) return {single};
-  if (is_present(folder / kIndexName)) {
-    auto shards = shards_of(Config::read(folder / kIndexName).section("weight_map"), folder);
+  for (const std::string_view stem : kWeightStems) {
+    const std::string lone = fmt::format("{}.safetensors", stem);
+    const fs::path single = whole_folder ? folder / lone : path;
+    if (single.filename() == lone && is_present(single)) return {single};
+    const fs::path index = folder / index_name(stem);
+    if (!is_present(index)) continue;
+    auto shards = shards_of(Config::read(index).section("weight_map"), folder);
     if (whole_folder || shards.contains(folder / path.filename())) return shards;
   }
   if (!whole_folder) return {path};
@@ -101,6 +108,10 @@ std::set<fs::path> files_of(const fs::path& path) {
 }
 
 }  // namespace
+
+std::string index_name(std::string_view stem) {
+  return fmt::format("{}.safetensors.index.json", stem);
+}
 
 bool is_safetensors(const MappedFile& file) {
   // The header's length, which is far below 2^40, and then the header itself.
@@ -113,6 +124,12 @@ StoredTensors read_safetensors(const fs::path& path) {
   StoredTensors tensors;
   for (const fs::path& file : files) read_file(file, tensors);
   return tensors;
+}
+
+Config read_safetensors_metadata(const fs::path& path) {
+  const MappedFile file(path);
+  HeaderReader reader(file);
+  return read_header(file, reader).section(kMetadata);
 }
 
 }  // namespace quern

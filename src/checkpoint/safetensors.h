@@ -1,13 +1,16 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/mapped_file.h"
+#include "checkpoint/config.h"
 
 namespace quern {
 
@@ -20,9 +23,16 @@ struct StoredTensor {
 
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 
+/// What transformers and diffusers call a model's file, and begin the names of its shards with.
+constexpr std::array<std::string_view, 2> kWeightStems{"model", "diffusion_pytorch_model"};
+std::string index_name(std::string_view stem);
+
 bool is_safetensors(const MappedFile& file);
 
 /// The tensors of a folder's model, or of one file and the shards that its index ties to it.
 StoredTensors read_safetensors(const std::filesystem::path& path);
+
+/// The strings in one file's header.
+Config read_safetensors_metadata(const std::filesystem::path& path);
 
 }  // namespace quern

@@ -10,6 +10,7 @@
 #include "checkpoint/gemma4_layouts.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/metal.h"
+#include "checkpoint/pipeline_folder.h"
 
 namespace quern {
 namespace {
@@ -246,7 +247,7 @@ TextAssets read_metal_assets(const Container& container) {
 }  // namespace
 
 TextAssets open_text_assets(const fs::path& path) {
-  const Container container = find_container(path);
+  const Container container = find_container(within_pipeline(path, kTokenizerFolder));
   if (container.kind == Container::Kind::gguf) return read_gguf_assets(container.path);
   if (container.kind == Container::Kind::metal) return read_metal_assets(container);
   const Folder folder(container.folder);

@@ -16,12 +16,6 @@ void require_floats(const Weight& weight) {
   }
 }
 
-Weight unpaired_bias(const Weight& bias, int head) {
-  Weight column = transposed(bias);
-  column.paired_head = head;
-  return float_weight(bias.name, 1, unpack(column));
-}
-
 }  // namespace
 
 bool fits_weight(const std::vector<int64_t>& shape) {
@@ -85,6 +79,12 @@ void add_tensor(Checkpoint& checkpoint, const std::string& name, Weight weight) 
   }
 }
 
+Weight unpaired_vector(const Weight& vector, int head) {
+  Weight column = float_weight(vector.name, vector.columns, unpack(vector));
+  column.paired_head = head;
+  return float_weight(vector.name, 1, unpack(column));
+}
+
 void mark_paired_heads(Checkpoint& checkpoint) {
   const Config& config = checkpoint.config;
   const int head = config.count("head_dim");
@@ -97,7 +97,7 @@ void mark_paired_heads(Checkpoint& checkpoint) {
     const int64_t rows =
         int64_t{head} * config.count(query ? "num_attention_heads" : "num_key_value_heads");
     if (name.ends_with(".bias")) {
-      weight = unpaired_bias(checkpoint.tensor(name, {rows}), head);
+      weight = unpaired_vector(checkpoint.tensor(name, {rows}), head);
     } else {
       checkpoint.tensor(name, {rows, config.count("hidden_size")});
       weight.paired_head = head;

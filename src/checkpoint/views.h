@@ -38,6 +38,9 @@ const Weight& stored_tensor(const Checkpoint& checkpoint, std::string_view name)
 /// Lists a weight under a new name.
 void add_tensor(Checkpoint& checkpoint, const std::string& name, Weight weight);
 
+/// A copy of a vector whose file interleaves the two halves of each head, with them apart.
+Weight unpaired_vector(const Weight& vector, int head);
+
 /// Marks the Q and K projections as stored with the two halves of each head interleaved. Their
 /// biases, which no stride can reorder, are copied.
 void mark_paired_heads(Checkpoint& checkpoint);

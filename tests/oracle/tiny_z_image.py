@@ -9,7 +9,7 @@ Needs torch, transformers, diffusers and peft. z-image.answers is a safetensors 
   ids, negative.ids, features  the framed prompts, and the text encoder's rows for the first
   evaluation                   the transformer's output for `noise` at SIGMA, before it is negated
   padded.evaluation            the same for `padded.noise`
-  two_heads.evaluation         the same for `noise`, with the transformer that `with_two_heads` makes
+  two_heads.evaluation         the same for `noise`, from the result of `with_two_heads`
   decoded, tiled               `padded.latent` through the VAE: f32 [3, H, W] before clamping, and
                                u8 [H, W, 3] from diffusers' tiles of 8 latent pixels
   encoded                      `source` as a latent: the posterior's mean, shifted and scaled
