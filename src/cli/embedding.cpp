@@ -20,7 +20,7 @@ std::unique_ptr<Embedder> plan_embedder(const Checkpoint& checkpoint,
       EmbedderOptions{.context = workload.context,
                       .total = total_tokens,
                       .memory = workload.memory,
-                      .deterministic = workload.deterministic});
+                      .deterministic = arguments.backend.batch_invariant});
   for (const std::string& line : embedder->network().notes) note(line);
   return embedder;
 }

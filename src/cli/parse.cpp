@@ -119,8 +119,8 @@ void add_model(const Arguments& command, ModelArguments& model) {
              });
   args.text("--mmproj", "FILE", "The towers of a GGUF model (default: the file beside it)",
             model.files.mmproj);
-  args.flag("--deterministic", "Run one sequence at a time and reuse no cache, for equal bits",
-            model.workload.deterministic);
+  args.flag("--deterministic", "Give a request the same bits in any batch, cold or cached",
+            model.backend.batch_invariant);
 }
 
 void add_sampling(const Arguments& command, const std::string& group, SamplingChoices& choices) {

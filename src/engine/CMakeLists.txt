@@ -12,6 +12,7 @@ quern_library(engine
   media_encoder.cpp
   memory_plan.cpp
   model.cpp
+  page_pool.cpp
   paged_cache.cpp
   placement.cpp
   prompter.cpp
@@ -20,6 +21,8 @@ quern_library(engine
   sampling.cpp
   scheduler.cpp
   score.cpp
+  stream.cpp
+  token_chain.cpp
   transcribe.cpp
   verify.cpp
   vision_benchmark.cpp

@@ -19,10 +19,6 @@ Model& loaded_for(Model& model, const BenchmarkOptions& options, const Progress&
          "--depth or --gen, or raise --context",
          options.longest_sequence(), model.context());
   }
-  if (options.most_streams() > model.program().capacity.spans) {
-    fail(Fault::usage, "cannot time {} streams: --deterministic runs one at a time",
-         options.most_streams());
-  }
   model.load(progress);
   return model;
 }

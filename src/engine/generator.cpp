@@ -10,7 +10,7 @@ Generator::Generator(Model& model)
     : media_encoder_(model.media_encoder()),
       program_(model.program()),
       executor_(model.load()),
-      scheduler_(model.plan(), !model.workload().deterministic) {}
+      scheduler_(model.plan()) {}
 
 Generator::~Generator() {
   try {
@@ -35,7 +35,8 @@ std::span<const Event> Generator::step() {
   }
   if (submitted_ == 0) return {};
   --submitted_;
-  return scheduler_.complete(executor_.collect());
+  const std::span<const int32_t> drawn = executor_.collect();
+  return scheduler_.complete(drawn, executor_.odds());
 }
 
 std::vector<KernelTime> Generator::profile_step() {
@@ -47,7 +48,7 @@ std::vector<KernelTime> Generator::profile_step() {
   drawn.reserve(batch->draws.size());
   for (const Draw& draw : batch->draws)
     drawn.push_back(static_cast<int32_t>(draw.key % vocabulary));
-  scheduler_.complete(drawn);
+  scheduler_.complete(drawn, executor_.odds());
   return times;
 }
 

@@ -18,13 +18,19 @@ class Generator {
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
 
-  /// Runs the towers on any of its media that have no soft tokens yet.
+  /// Fails on a request that can never run. Any thread may call it at any time.
+  void check(const Request& request) const { scheduler_.check(request); }
+  /// Checks the request, and runs the towers on any of its media that have no soft tokens yet.
   RequestId add(Request request);
+  /// The request gives no more events, and what it has computed stays in the cache. Does nothing if
+  /// it has finished.
   void cancel(RequestId request) { scheduler_.cancel(request); }
   bool idle() const { return scheduler_.idle(); }
+  SchedulerStatistics statistics() const { return scheduler_.statistics(); }
 
-  /// Finishes one step, which gives at most one token for each request. The events last until the
-  /// next call. After an error the generator is of no more use.
+  /// Finishes one step, which generates at most one token for each request. The events last until
+  /// the next step. A fault in one request is an event; if this throws, the device has failed and
+  /// the generator is of no more use.
   std::span<const Event> step();
   /// Runs the next step alone and times its kernels. The executor keeps what it draws, so requests
   /// go on from arbitrary tokens. No step may be in flight.

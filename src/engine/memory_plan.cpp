@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/system.h"
+#include "engine/media_encoder.h"
 #include "engine/paged_cache.h"
 #include "engine/sampling.h"
 
@@ -18,19 +21,47 @@ constexpr int kBucketRatio = 8;
 // When memory is short, steps shrink, though not below the first, to keep a context of the second.
 constexpr int kSmallestStep = 64;
 constexpr int kUsefulContext = 4096;
+// An eighth of the best step for prompts still fills the matrix units, and takes about as long as a
+// few steps of decoding: 1,024 tokens on a GPU, and 64 on a CPU.
+constexpr int kBriskRatio = 8;
+// A server's largest step has this many more wanted rows, for requests that score their prompts.
+constexpr int kServedScoredRows = 128;
+// The windows that a sliding group has room to keep for later requests, memory permitting.
+constexpr int kKeptWindows = 6;
 
-std::vector<Bucket> choose_buckets(int streams, int step_tokens, bool every_row_wanted) {
+std::vector<Bucket> choose_buckets(const Workload& workload, const MemoryPlan& plan) {
   std::vector<Bucket> buckets;
-  for (int size = 1; size / 2 < streams; size *= 2) {
-    const int tokens = std::min(size, streams);
+  for (int size = 1; size / 2 < workload.streams; size *= 2) {
+    const int tokens = std::min(size, workload.streams);
     buckets.push_back({.tokens = tokens, .wanted = tokens, .decode = true});
   }
-  for (int size = kSmallestBucket; size < step_tokens; size *= kBucketRatio) {
-    buckets.push_back(
-        {.tokens = size, .wanted = every_row_wanted ? size : std::min(size, streams)});
+  std::set<int> sizes{plan.step_tokens};
+  for (int size = kSmallestBucket; size < plan.step_tokens; size *= kBucketRatio)
+    sizes.insert(size);
+  if (workload.serving) sizes.insert(plan.brisk_step_tokens);
+  for (const int size : sizes) {
+    const bool scores = workload.serving && size == plan.step_tokens;
+    const int wanted =
+        workload.scored_rows > 0 ? size : workload.streams + (scores ? kServedScoredRows : 0);
+    buckets.push_back({.tokens = size, .wanted = std::min(size, wanted)});
   }
-  buckets.push_back({.tokens = step_tokens, .wanted = every_row_wanted ? step_tokens : streams});
   return buckets;
+}
+
+// A cache would take any amount, so unless told otherwise it leaves half for other programs.
+int64_t spare_memory(int64_t needed, int64_t available, std::optional<int64_t> memory) {
+  return memory ? std::min(*memory, available) - needed : (available - needed) / 2;
+}
+
+// The largest number from `fitting` to `most` for which `fits` holds. It must hold for `fitting`.
+template <typename Fits>
+int largest_fitting(int fitting, int most, const Fits& fits) {
+  if (fits(most)) return most;
+  for (int too_large = most; too_large - fitting > 1;) {
+    const int middle = fitting + (too_large - fitting) / 2;
+    (fits(middle) ? fitting : too_large) = middle;
+  }
+  return fitting;
 }
 
 int saturated(int64_t count) {
@@ -52,33 +83,51 @@ class Planner {
         backend_(backend),
         workload_(workload),
         towers_(towers),
-        streams_(workload.deterministic ? 1 : workload.streams),
+        streams_(workload.streams),
+        assured_streams_(workload.serving ? 1 : streams_),
         available_(backend.available_memory()),
         budget_(std::min(available_, workload.memory.value_or(available_))) {
     plan_.program.graph = network.graph;
     plan_.whole_blocks = attends_in_blocks(network.graph);
+    const int64_t longest = std::max<int64_t>(workload.longest.value_or(network.context), 1);
+    most_context_ = workload.context.value_or(std::min<int64_t>(network.context, longest));
+    useful_context_ = workload.context || workload.longest
+                          ? most_context_
+                          : std::min(most_context_, kUsefulContext);
+    // A block must find room while every other stream is answering.
+    const int needed_step = std::min(longest_block(), most_context_) + streams_ - 1;
+    set_step(std::max(largest_step(most_context_), needed_step));
+    smallest_step_ = std::min(plan_.step_tokens, std::max({kSmallestStep, streams_, needed_step}));
   }
 
   MemoryPlan plan() && {
-    const int64_t longest = std::max<int64_t>(workload_.longest.value_or(network_.context), 1);
-    const int most = workload_.context.value_or(std::min<int64_t>(network_.context, longest));
-    const int useful =
-        workload_.context || workload_.longest ? most : std::min(most, kUsefulContext);
-    const int least = workload_.context ? most : std::min(most, kPageSize);
-
-    // A block must find room while every other stream is answering.
-    const int needed_step = std::min(longest_block(), most) + streams_ - 1;
-    set_step(std::max(largest_step(most), needed_step));
-    const int smallest_step = std::max({kSmallestStep, streams_, needed_step});
-    while (!fits(useful) && plan_.step_tokens > smallest_step) {
-      set_step(std::max(plan_.step_tokens / 2, smallest_step));
+    while (!fits(useful_context_) && plan_.step_tokens > smallest_step_) {
+      set_step(std::max(plan_.step_tokens / 2, smallest_step_));
     }
+    const int least = workload_.context ? most_context_ : std::min(most_context_, kPageSize);
     if (!fits(least)) refuse();
-    set_context(largest_context(least, most));
+    int64_t set_aside = 0;  // so that the longest context does not leave room for one window only
+    if (workload_.serving && fits(useful_context_)) {
+      const int64_t spare = spare_memory(plan_.footprint.total(), available_, workload_.memory);
+      budget_ = plan_.footprint.total() + spare;
+      set_aside = spare / 4;
+    }
+    const int context = largest_fitting(
+        least, most_context_, [&](int size) { return bytes_with(size, 0) <= budget_ - set_aside; });
+    const auto pages_fit = [&](int pages) { return fits(context, pages); };
+    bytes_with(context, largest_fitting(0, kAllPages, pages_fit));
     return std::move(plan_);
   }
 
+  Appetite appetite() && {
+    const int64_t most = bytes_with(most_context_, kAllPages);
+    set_step(smallest_step_);
+    return {std::min(bytes_with(useful_context_, 0), most), most};
+  }
+
  private:
+  static constexpr int kAllPages = 1 << 24;
+
   int longest_block() const {
     const std::optional<VisionTower>& vision = network_.towers.vision;
     return plan_.whole_blocks && vision ? vision->largest_budget() : 0;
@@ -92,39 +141,35 @@ class Planner {
     return std::max(streams_, static_cast<int>(std::min<int64_t>(step, limit)));
   }
 
-  int largest_context(int fitting, int most) {
-    if (fits(most)) return most;
-    for (int too_large = most; too_large - fitting > 1;) {
-      const int middle = fitting + (too_large - fitting) / 2;
-      (fits(middle) ? fitting : too_large) = middle;
-    }
-    return fitting;
-  }
-
   void set_step(int tokens) {
     plan_.step_tokens = tokens;
-    plan_.program.plans = lower(network_.graph, backend_,
-                                choose_buckets(streams_, tokens, workload_.scored_rows > 0));
+    plan_.brisk_step_tokens = std::clamp(backend_.step_tokens() / kBriskRatio, 1, tokens);
+    plan_.program.plans = lower(network_.graph, backend_, choose_buckets(workload_, plan_));
   }
 
-  void set_context(int context) {
+  // Each pool has what the assured streams need, and up to `extra_pages` more that it can use.
+  int64_t bytes_with(int context, int extra_pages) {
     Capacity capacity{.spans = streams_};
+    const int kept_windows = kKeptWindows * (workload_.serving ? streams_ : 1);
     for (const CacheGroup& group : network_.graph.cache_groups) {
-      const int pages = saturated(pool_pages(group, streams_, context, plan_.step_tokens));
-      capacity.pages.push_back(pages);
-      capacity.page_entries = std::max(capacity.page_entries, pages);
+      const auto pages_for = [&](int streams, int windows) {
+        return pool_pages(group, streams, context, plan_.step_tokens, windows);
+      };
+      capacity.pages.push_back(saturated(std::min(pages_for(assured_streams_, 0) + extra_pages,
+                                                  pages_for(streams_, kept_windows))));
+      capacity.page_entries = std::max(capacity.page_entries, saturated(pages_for(streams_, 0)));
     }
     const int64_t adjusted =
-        std::min<int64_t>(int64_t{context} + kMostSuppressed, network_.vocabulary());
+        std::min<int64_t>(int64_t{context} + kMostSuppressed + kMostBiases, network_.vocabulary());
     capacity.adjustments = saturated(streams_ * adjusted);
     plan_.program.capacity = std::move(capacity);
     plan_.context = context;
     plan_.footprint = backend_.footprint(plan_.program) + towers_;
+    return plan_.footprint.total();
   }
 
-  bool fits(int context) {
-    set_context(context);
-    return plan_.footprint.total() <= budget_;
+  bool fits(int context, int extra_pages = 0) {
+    return bytes_with(context, extra_pages) <= budget_;
   }
 
   [[noreturn]] void refuse() const {
@@ -133,12 +178,12 @@ class Planner {
     std::string advice = capped ? "raise --memory" : "use a smaller model or another --device";
     if (needed.weights + needed.working < budget_) {
       if (workload_.context) advice = "lower --context";
-      if (streams_ > 1) advice = "use fewer streams or a shorter context";
+      if (assured_streams_ > 1) advice = "use fewer streams or a shorter context";
     }
     fail(Fault::out_of_memory,
          "the model needs {} (weights {}, cache {} for {} tokens, working space {}) but {} {}: {}",
          format_bytes(needed.total()), format_bytes(needed.weights), format_bytes(needed.cache),
-         int64_t{streams_} * plan_.context, format_bytes(needed.working),
+         int64_t{assured_streams_} * plan_.context, format_bytes(needed.working),
          capped ? "--memory allows" : backend_.name() + " has only", format_bytes(budget_), advice);
   }
 
@@ -147,8 +192,12 @@ class Planner {
   const Workload& workload_;
   Footprint towers_;
   int streams_;
+  int assured_streams_;  // those for which there must be a whole context
   int64_t available_;
   int64_t budget_;
+  int most_context_ = 0;
+  int useful_context_ = 0;
+  int smallest_step_ = 0;
   MemoryPlan plan_;
 };
 
@@ -157,6 +206,40 @@ class Planner {
 MemoryPlan plan_memory(const Network& network, const Backend& backend, const Workload& workload,
                        const Footprint& towers) {
   return Planner(network, backend, workload, towers).plan();
+}
+
+Appetite appetite_of(const Network& network, const Backend& backend, Workload workload) {
+  workload.memory.reset();
+  const Footprint towers = MediaEncoder(network.towers, backend).footprint();
+  return Planner(network, backend, workload, towers).appetite();
+}
+
+std::vector<int64_t> share_memory(std::span<const Appetite> models, const Backend& backend,
+                                  std::optional<int64_t> memory) {
+  std::vector<int64_t> shares;
+  shares.reserve(models.size());
+  for (const Appetite& model : models) shares.push_back(model.least);
+  const int64_t needed = std::reduce(shares.begin(), shares.end());
+  const int64_t available = backend.available_memory();
+  if (const int64_t budget = std::min(available, memory.value_or(available)); needed > budget) {
+    const bool capped = budget < available;
+    fail(Fault::out_of_memory,
+         "the models need {} in all but {} {}: {}, or load fewer or smaller ones",
+         format_bytes(needed), capped ? "--memory allows" : backend.name() + " has only",
+         format_bytes(budget), capped ? "raise --memory" : "lower --context");
+  }
+  // The smallest appetites go first, so that what they leave is shared among the others.
+  const auto wish = [&](size_t index) { return models[index].most - models[index].least; };
+  std::vector<size_t> order(models.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, wish);
+  int64_t spare = spare_memory(needed, available, memory);
+  for (int64_t unserved = std::ssize(order); const size_t index : order) {
+    const int64_t extra = std::min(wish(index), spare / unserved--);
+    shares[index] += extra;
+    spare -= extra;
+  }
+  return shares;
 }
 
 }  // namespace quern

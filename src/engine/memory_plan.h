@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "graph/backend.h"
 #include "models/registry.h"
@@ -11,18 +13,22 @@ namespace quern {
 
 /// What a model is loaded for.
 struct Workload {
-  int streams = 1;      // sequences in progress at once, each with a whole context
+  int streams = 1;      // the most sequences in progress at once
   int scored_rows = 0;  // when not 0, steps have this many tokens, or one block, and may want all
   std::optional<int> context;      // otherwise the largest that fits, up to the model's own
   std::optional<int64_t> longest;  // no sequence will be longer, so the default context need not be
   std::optional<int64_t> memory;   // bytes; otherwise what the device has available
-  bool deterministic = false;      // one sequence at a time, each from an empty cache
+  /// The streams share as many pages as the memory has room for, and requests wait or are preempted
+  /// when those run short. Otherwise there is a whole context for each stream.
+  bool serving = false;
 };
 
 struct MemoryPlan {
   Program program;
   int context = 0;      // the most tokens in a sequence
   int step_tokens = 0;  // the most tokens in a step
+  /// The same while any stream is answering, since each of its tokens waits for a whole step.
+  int brisk_step_tokens = 0;
   /// The tokens of a picture see each other, so a step takes all of them or none.
   bool whole_blocks = false;
   Footprint footprint;  // the towers included
@@ -35,5 +41,21 @@ inline Footprint operator+(const Footprint& left, const Footprint& right) {
 /// Reads no weight. Fails, with the numbers, when the workload cannot fit.
 MemoryPlan plan_memory(const Network& network, const Backend& backend, const Workload& workload,
                        const Footprint& towers = {});
+
+/// The bytes of a device that a model can use. They are equal for one that keeps no cache.
+struct Appetite {
+  int64_t least = 0;  // to be of use
+  int64_t most = 0;
+};
+
+/// Counts the network's towers too, and ignores `workload.memory`.
+Appetite appetite_of(const Network& network, const Backend& backend, Workload workload);
+
+/// A `Workload::memory` for each of the models that will share a device: the least that it needs,
+/// and an even share of the rest as far as it can use that. Without `memory`, half of that rest is
+/// left to other programs. Call it before any is loaded. Fails, with the numbers, if they cannot
+/// fit.
+std::vector<int64_t> share_memory(std::span<const Appetite> models, const Backend& backend,
+                                  std::optional<int64_t> memory);
 
 }  // namespace quern

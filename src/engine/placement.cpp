@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <limits>
 #include <map>
 #include <utility>
 
@@ -89,10 +88,14 @@ Placements find_placements(std::span<const TokenId> tokens, std::span<const Medi
   return placements;
 }
 
+const Placement* placement_at(const Placements& media, int position) {
+  const auto next = std::ranges::upper_bound(media, position, {}, &Placement::end);
+  return next != media.end() && next->position <= position ? &*next : nullptr;
+}
+
 int block_boundary(const Placements& media, int position) {
-  const auto around = std::ranges::upper_bound(media, position, {}, &Placement::end);
-  const bool in_picture = around != media.end() && around->excerpt->is_picture();
-  return in_picture ? std::min(position, around->position) : position;
+  const Placement* around = placement_at(media, position);
+  return around != nullptr && around->excerpt->is_picture() ? around->position : position;
 }
 
 void check_blocks(const Placements& media, int room) {
@@ -104,18 +107,6 @@ void check_blocks(const Placements& media, int room) {
          "--image-tokens",
          excerpt.name, excerpt.tokens, room);
   }
-}
-
-int same_media_until(const Placements& left, const Placements& right) {
-  const auto [in_left, in_right] =
-      std::ranges::mismatch(left, right, [](const Placement& one, const Placement& other) {
-        return one.position == other.position &&
-               (one.excerpt == other.excerpt ||
-                one.excerpt->soft_tokens == other.excerpt->soft_tokens);
-      });
-  constexpr int kEverywhere = std::numeric_limits<int>::max();
-  return std::min(in_left == left.end() ? kEverywhere : in_left->position,
-                  in_right == right.end() ? kEverywhere : in_right->position);
 }
 
 void feed_prompt(Batch& batch, std::span<const TokenId> tokens, const Placements& media, int first,

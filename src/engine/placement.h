@@ -30,15 +30,15 @@ Placements expand_placeholders(std::vector<TokenId>& tokens, std::span<const Med
 /// For tokens that already have a placeholder for every soft token.
 Placements find_placements(std::span<const TokenId> tokens, std::span<const MediaItem> items);
 
+/// The placement that holds `position`, if any does.
+const Placement* placement_at(const Placements& media, int position);
+
 /// Where the picture that `position` falls strictly inside starts, or else `position`. When the
-/// tokens of a picture see each other, steps can part and caches rewind only at such a place.
+/// tokens of a picture see each other, a step can end only at such a place.
 int block_boundary(const Placements& media, int position);
 
 /// Fails if a picture has more tokens than a step has `room` for.
 void check_blocks(const Placements& media, int room);
-
-/// Up to which position two prompts' encoded media are the same.
-int same_media_until(const Placements& left, const Placements& right);
 
 /// Appends positions `first` to `end` of a prompt, with its encoded media, to a step.
 void feed_prompt(Batch& batch, std::span<const TokenId> tokens, const Placements& media, int first,

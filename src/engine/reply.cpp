@@ -42,6 +42,7 @@ Reply generate_reply(Generator& generator, const Prompt& prompt, const ReplyOpti
   while (!finish) {
     ReplyDelta delta;
     for (const Event& event : generator.step()) {
+      if (event.error) throw Error(*event.error);
       if (reply.tokens.empty()) reply.prefill_seconds = stopwatch.seconds();
       reply.decode_seconds = stopwatch.seconds() - reply.prefill_seconds;
       reply.tokens.push_back(event.token);

@@ -3,12 +3,27 @@
 #include "base/error.h"
 
 namespace quern {
+namespace {
+
+void check_token(TokenId token, int vocabulary) {
+  if (token >= 0 && token < vocabulary) return;
+  fail(Fault::bad_input, "token id {} is outside the model's vocabulary: expected 0 to {}", token,
+       vocabulary - 1);
+}
+
+void check_count(std::string_view list, int64_t count, int most) {
+  if (count <= most) return;
+  fail(Fault::unsupported, "{} lists {} tokens: expected at most {}", list, count, most);
+}
+
+}  // namespace
 
 std::string_view to_string(Finish finish) {
   switch (finish) {
     case Finish::stop: return "stop";
     case Finish::length: return "length";
     case Finish::context_full: return "context_full";
+    case Finish::failed: return "failed";
     case Finish::cancelled: break;
   }
   return "cancelled";
@@ -21,30 +36,32 @@ void check_tokens(std::span<const TokenId> tokens, int context, int vocabulary) 
          "the input has {} tokens but the context holds {}: shorten it or raise --context",
          tokens.size(), context);
   }
-  for (const TokenId token : tokens) {
-    if (token < 0 || token >= vocabulary) {
-      fail(Fault::bad_input, "token id {} is outside the model's vocabulary: expected 0 to {}",
-           token, vocabulary - 1);
-    }
-  }
+  for (const TokenId token : tokens) check_token(token, vocabulary);
 }
 
 void check_request(const Request& request, int context, int vocabulary) {
   check_tokens(request.prompt, context, vocabulary);
-  if (request.max_tokens && *request.max_tokens < 1) {
-    fail(Fault::usage, "the token limit is {}: expected 1 or more", *request.max_tokens);
+  if (request.max_tokens.value_or(0) < 0) {
+    fail(Fault::usage, "the token limit is {}: expected 0 or more", *request.max_tokens);
   }
-  if (std::ssize(request.suppress_tokens) > kMostSuppressed) {
-    fail(Fault::unsupported, "suppress_tokens lists {} tokens: expected at most {}",
-         request.suppress_tokens.size(), kMostSuppressed);
+  check_count("suppress_tokens", std::ssize(request.suppress_tokens), kMostSuppressed);
+  check_count("logit_bias", std::ssize(request.sampling.logit_bias), kMostBiases);
+  for (const LogitBias& each : request.sampling.logit_bias) check_token(each.token, vocabulary);
+  if (const int count = request.logprobs.value_or(0);
+      count < 0 || count > Odds::kMostAlternatives) {
+    fail(Fault::usage, "logprobs asks for {} alternatives: expected 0 to {}", count,
+         Odds::kMostAlternatives);
+  }
+  if (request.score_prompt && !request.media.empty()) {
+    fail(Fault::unsupported, "a request can score only text: use `quern score` for media");
   }
 }
 
-void fail_on_logits(size_t tokens) {
-  fail(Fault::bad_input,
-       "the model's logits after {} tokens are not finite: its weights may be damaged; if not, "
-       "`quern verify` names the kernel at fault",
-       tokens);
+Error logits_error(size_t tokens) {
+  return {Fault::bad_input,
+          fmt::format("the model's logits after {} tokens are not finite: its weights may be "
+                      "damaged; if not, `quern verify` names the kernel at fault",
+                      tokens)};
 }
 
 std::vector<TokenId> random_tokens(int count, int vocabulary, uint64_t seed) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 
@@ -26,6 +27,9 @@ void validate(const Sampling& s) {
           "-2 to 2");
   require(s.repetition_penalty >= 0.01F && s.repetition_penalty <= 100, "the repetition penalty",
           s.repetition_penalty, "0.01 to 100, where 1 is none");
+  for (const LogitBias& each : s.logit_bias) {
+    require(std::abs(each.bias) <= 100, "a logit bias", each.bias, "-100 to 100");
+  }
 }
 
 }  // namespace
@@ -43,6 +47,7 @@ Sampling resolve_sampling(const SamplingChoices& choices, const SamplingDefaults
           advice.repetition_penalty.value_or(plain.repetition_penalty)),
       // 32 bits, so that a reported seed survives JSON readers that hold numbers as doubles.
       .seed = choices.seed ? *choices.seed : std::random_device()(),
+      .logit_bias = choices.logit_bias,
   };
   validate(sampling);
   // A logit divided by less than this may overflow, and the draw is as good as greedy.
@@ -51,46 +56,70 @@ Sampling resolve_sampling(const SamplingChoices& choices, const SamplingDefaults
   return sampling;
 }
 
-void Sampler::start(const Sampling& sampling, std::span<const TokenId> prompt,
-                    std::span<const TokenId> suppressed, int vocabulary, int longest) {
-  sampling_ = sampling;
-  adjustments_.clear();
-  if (!needs_history() && suppressed.empty()) return;
-  adjustments_.reserve(std::min(vocabulary, longest) + suppressed.size());
-  seen_.assign(vocabulary, Seen{});
+Sampler::Sampler(Sampling sampling, std::span<const TokenId> prompt,
+                 std::span<const TokenId> suppressed, std::shared_ptr<Constraint> constraint,
+                 int vocabulary, int longest)
+    : sampling_(std::move(sampling)), constraint_(std::move(constraint)), vocabulary_(vocabulary) {
+  const size_t most = (sampling_.has_penalties() ? std::min(vocabulary, longest) : 0) +
+                      suppressed.size() + sampling_.logit_bias.size();
+  adjustments_.reserve(most);
+  tallies_.reserve(most);
+  if (sampling_.repetition_penalty != 1) {
+    std::vector<TokenId> rising(prompt.begin(), prompt.end());
+    std::ranges::sort(rising);  // so that no insertion moves anything
+    for (const TokenId token : rising) {
+      adjustments_[place_of(token)].divisor = sampling_.repetition_penalty;
+    }
+  }
+  for (const LogitBias& each : sampling_.logit_bias) add_bias(each.token, each.bias);
   for (const TokenId token : suppressed) {
     // An id that the model lacks cannot be drawn anyway.
-    if (token >= 0 && token < vocabulary) adjustment_of(token).shift = -INFINITY;
+    if (token >= 0 && token < vocabulary) add_bias(token, -INFINITY);
   }
-  if (sampling.repetition_penalty == 1) return;
-  for (const TokenId token : prompt) adjustment_of(token);
 }
 
-void Sampler::add_draw(Batch& batch, int position) const {
-  batch.draws.push_back({.key = draw_key(sampling_.seed, position),
-                         .temperature = sampling_.temperature,
-                         .top_k = sampling_.top_k,
-                         .top_p = sampling_.top_p,
-                         .min_p = sampling_.min_p,
-                         .first_adjustment = static_cast<int>(batch.adjustments.size()),
-                         .adjustment_count = static_cast<int>(adjustments_.size())});
+Draw Sampler::draw(Batch& batch, int position) {
+  Draw made{.key = draw_key(sampling_.seed, position),
+            .temperature = sampling_.temperature,
+            .top_k = sampling_.top_k,
+            .top_p = sampling_.top_p,
+            .min_p = sampling_.min_p,
+            .first_adjustment = static_cast<int>(batch.adjustments.size()),
+            .adjustment_count = static_cast<int>(adjustments_.size())};
   batch.adjustments.insert(batch.adjustments.end(), adjustments_.begin(), adjustments_.end());
+  if (is_constrained()) {
+    made.first_mask_word = static_cast<int>(batch.masks.size());
+    batch.masks.resize(batch.masks.size() + mask_words(vocabulary_));
+    constraint_->fill_mask(std::span(batch.masks).subspan(made.first_mask_word));
+  }
+  return made;
 }
 
 void Sampler::record(TokenId generated) {
-  if (!needs_history()) return;
-  const auto count = static_cast<float>(++seen_[generated].generated);
-  adjustment_of(generated).shift =
-      -sampling_.presence_penalty - count * sampling_.frequency_penalty;
+  if (constraint_) constraint_->accept(generated);
+  if (!sampling_.has_penalties()) return;
+  const size_t place = place_of(generated);
+  const auto count = static_cast<float>(++tallies_[place].generated);
+  adjustments_[place].divisor = sampling_.repetition_penalty;
+  adjustments_[place].shift =
+      tallies_[place].bias - sampling_.presence_penalty - count * sampling_.frequency_penalty;
 }
 
-Adjustment& Sampler::adjustment_of(TokenId token) {
-  int32_t& index = seen_[token].adjustment;
-  if (index < 0) {
-    index = static_cast<int32_t>(adjustments_.size());
-    adjustments_.push_back({.token = token, .divisor = sampling_.repetition_penalty});
+// Lists the token, if it is new.
+size_t Sampler::place_of(TokenId token) {
+  const auto found = std::ranges::lower_bound(adjustments_, token, {}, &Adjustment::token);
+  const auto place = found - adjustments_.begin();
+  if (found == adjustments_.end() || found->token != token) {
+    adjustments_.insert(found, Adjustment{.token = token});
+    tallies_.insert(tallies_.begin() + place, Tally{});
   }
-  return adjustments_[index];
+  return place;
+}
+
+void Sampler::add_bias(TokenId token, float bias) {
+  const size_t place = place_of(token);
+  tallies_[place].bias += bias;
+  adjustments_[place].shift = tallies_[place].bias;
 }
 
 }  // namespace quern

@@ -2,17 +2,26 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "base/text_assets.h"
 #include "graph/batch.h"
+#include "text/constraint.h"
 
 namespace quern {
 
-/// A step has room for this many suppressed tokens in each sequence.
+// A step has room for this many suppressed and biased tokens in each sequence.
 constexpr int kMostSuppressed = 256;
+constexpr int kMostBiases = 1024;
+
+/// Added to a token's logit.
+struct LogitBias {
+  TokenId token = 0;
+  float bias = 0;  // -100 to 100
+};
 
 struct Sampling {
   float temperature = 1;  // 0 takes the likeliest token
@@ -23,6 +32,7 @@ struct Sampling {
   float frequency_penalty = 0;   // taken once for each time that it was generated
   float repetition_penalty = 1;  // divides the logits of the prompt's tokens too
   uint64_t seed = 0;
+  std::vector<LogitBias> logit_bias;
 
   bool has_penalties() const {
     return presence_penalty != 0 || frequency_penalty != 0 || repetition_penalty != 1;
@@ -39,35 +49,42 @@ struct SamplingChoices {
   std::optional<float> frequency_penalty;
   std::optional<float> repetition_penalty;
   std::optional<uint64_t> seed;
+  std::vector<LogitBias> logit_bias;
 };
 
 /// Fills the gaps in `choices` from the checkpoint's advice, and a missing seed at random. Fails on
 /// a value that is out of range.
 Sampling resolve_sampling(const SamplingChoices& choices, const SamplingDefaults& advice);
 
-/// The sampling state of one sequence. Allocates only in `start`.
+/// The sampling state of one sequence. Allocates only when it is built.
 class Sampler {
  public:
   /// The sequence will have at most `longest` tokens. Those of `suppressed` are never drawn.
-  void start(const Sampling& sampling, std::span<const TokenId> prompt,
-             std::span<const TokenId> suppressed, int vocabulary, int longest);
-  /// Whether a draw depends on the tokens drawn before it.
-  bool needs_history() const { return sampling_.has_penalties(); }
-  /// Adds the draw of the token that will stand at `position`.
-  void add_draw(Batch& batch, int position) const;
+  Sampler(Sampling sampling, std::span<const TokenId> prompt, std::span<const TokenId> suppressed,
+          std::shared_ptr<Constraint> constraint, int vocabulary, int longest);
+
+  /// Whether the next draw depends on the token before it. Any token may make this true.
+  bool needs_history() const { return sampling_.has_penalties() || is_constrained(); }
+  /// The draw of the token that will stand at `position`. Its adjustments and mask go into `batch`.
+  Draw draw(Batch& batch, int position);
+  /// Fails on a token that the constraint forbids.
   void record(TokenId generated);
 
  private:
-  struct Seen {
-    int32_t adjustment = -1;  // indexes `adjustments_`
+  struct Tally {
+    float bias = 0;
     int32_t generated = 0;
   };
 
-  Adjustment& adjustment_of(TokenId token);
+  bool is_constrained() const { return constraint_ && !constraint_->is_free(); }
+  size_t place_of(TokenId token);
+  void add_bias(TokenId token, float bias);
 
   Sampling sampling_;
-  std::vector<Adjustment> adjustments_;
-  std::vector<Seen> seen_;  // by token
+  std::shared_ptr<Constraint> constraint_;
+  int vocabulary_;
+  std::vector<Adjustment> adjustments_;  // by rising token
+  std::vector<Tally> tallies_;           // one for each adjustment
 };
 
 }  // namespace quern

@@ -1,198 +1,221 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace quern {
-namespace {
 
-void reserve(Batch& batch, const MemoryPlan& plan) {
-  const Capacity& capacity = plan.program.capacity;
-  batch.tokens.reserve(plan.step_tokens);
-  batch.spans.reserve(capacity.spans);
-  batch.wanted.reserve(capacity.spans);
-  batch.draws.reserve(capacity.spans);
-  batch.adjustments.reserve(capacity.adjustments);
-  batch.supplied.reserve(plan.step_tokens);
-  batch.page_tables.resize(capacity.pages.size());
-  for (PageTable& table : batch.page_tables) {
-    table.origins.reserve(capacity.spans);
-    table.pages.reserve(capacity.page_entries);
-  }
-}
-
-}  // namespace
-
-Scheduler::Scheduler(const MemoryPlan& plan, bool reuse_cache)
-    : context_(plan.context),
-      step_tokens_(plan.step_tokens),
+Scheduler::Scheduler(const MemoryPlan& plan)
+    : plan_(plan),
       vocabulary_(plan.program.graph.values[plan.program.graph.output].width),
-      whole_blocks_(plan.whole_blocks),
-      reuse_cache_(reuse_cache),
-      cache_(plan.program, plan.context),
-      streams_(plan.program.capacity.spans) {
-  reserve(batch_, plan);
-  running_.reserve(streams_.size());
-  events_.reserve(streams_.size());
-  for (auto& claims : claims_) claims.reserve(streams_.size());
+      most_draws_(plan.program.most_rows(Rows::wanted)),
+      cache_(plan.program),
+      batch_(plan.program.roomy_batch()) {
+  batch_.masks.reserve(static_cast<size_t>(plan.program.capacity.spans) * mask_words(vocabulary_));
+  events_.reserve(most_draws_);
+  for (Claims& claims : claims_) claims.reserve(most_draws_);
 }
 
 void Scheduler::check(const Request& request) const {
-  check_request(request, context_, vocabulary_);
-  if (whole_blocks_)
-    check_blocks(request.media, step_tokens_ - static_cast<int>(streams_.size()) + 1);
+  // The pools hold at least one whole context, so whatever fits that can run.
+  check_request(request, plan_.context, vocabulary_);
+  if (plan_.whole_blocks) {
+    check_blocks(request.media, plan_.step_tokens - plan_.program.capacity.spans + 1);
+  }
 }
 
 RequestId Scheduler::add(Request request) {
   check(request);
-  waiting_.push_back({next_id_, std::move(request)});
+  waiting_.emplace_back(next_id_, std::move(request), cache_, plan_.context, vocabulary_);
   return next_id_++;
 }
 
 void Scheduler::cancel(RequestId request) {
-  std::erase_if(waiting_, [&](const Waiting& waiting) { return waiting.id == request; });
-  const auto found =
-      std::ranges::find(running_, request, [&](int s) { return streams_[s].request; });
-  if (found != running_.end()) release(*found);
+  waiting_.remove_if([&](const Stream& stream) { return stream.id() == request; });
+  const auto found = std::ranges::find(running_, request, &Stream::id);
+  if (found != running_.end()) remove(*found);
 }
 
 const Batch* Scheduler::next_step() {
   if (in_flight_ == kMaxInFlight || must_wait()) return nullptr;
-  admit_waiting();
-  cache_.begin_step(batch_);
-  claims_of_step(in_flight_).clear();
-  for (const int stream : running_) {
-    if (cache_.length(stream) >= streams_[stream].prompt_tokens) add_decode(stream);
+  for (Stream& stream : running_) cache_.settle(stream.lease(), stream.chain());
+  while (true) {
+    if (can_answer()) {
+      fill_step();
+      if (!batch_.tokens.empty()) break;
+    }
+    // A stream is preempted only between steps, so a waiting one is never owed a token.
+    if (in_flight_ > 0 || running_.empty()) return nullptr;
+    preempt_newest();
   }
-  for (const int stream : running_) {
-    if (cache_.length(stream) < streams_[stream].prompt_tokens) add_prompt_chunk(stream);
-  }
-  if (batch_.tokens.empty()) return nullptr;
   ++in_flight_;
   return &batch_;
 }
 
-std::span<const Event> Scheduler::complete(std::span<const int32_t> drawn) {
-  const std::vector<Claim>& claims = claims_of_step(0);
-  oldest_ = (oldest_ + 1) % kMaxInFlight;
-  --in_flight_;
+std::span<const Event> Scheduler::complete(std::span<const int32_t> drawn,
+                                           std::span<const Odds> odds) {
+  const Claims& claims = claims_of_step(0);
   events_.clear();
   for (size_t draw = 0; draw < claims.size(); ++draw) {
-    // A request that stopped while this step was running ahead has no use for it.
-    if (streams_[claims[draw].stream].request != claims[draw].request) continue;
-    events_.push_back(accept(claims[draw].stream, drawn[draw]));
+    if (claims[draw] == nullptr) continue;
+    Stream& stream = *claims[draw];
+    const Event& event = events_.emplace_back(
+        stream.accept(drawn[draw], draw < odds.size() ? &odds[draw] : nullptr));
+    if (event.finish) {
+      remove(stream);
+    } else if (!event.of_prompt && stream.drew_too_soon()) {
+      void_claims(stream);
+      stream.take_back_draw();
+    }
   }
+  oldest_ = (oldest_ + 1) % kMaxInFlight;
+  --in_flight_;
   return events_;
 }
 
-void Scheduler::admit_waiting() {
-  while (!waiting_.empty() && running_.size() < streams_.size()) {
-    Waiting& next = waiting_.front();
-    // The stream that saves the most work, and among equals the one that has the least to lose.
-    int best = -1;
-    std::pair<int, int> best_merit{-1, 0};
-    for (int stream = 0; stream < std::ssize(streams_); ++stream) {
-      if (streams_[stream].request != kNoRequest) continue;
-      const std::pair merit{reusable_tokens(stream, next.request), -cache_.length(stream)};
-      if (merit > best_merit) {
-        best = stream;
-        best_merit = merit;
-      }
-    }
-    start(best, next.id, std::move(next.request), best_merit.first);
-    waiting_.pop_front();
+SchedulerStatistics Scheduler::statistics() const {
+  SchedulerStatistics now{.running = static_cast<int>(running_.size()),
+                          .waiting = static_cast<int>(waiting_.size()),
+                          .preemptions = preemptions_};
+  for (int group = 0; group < cache_.groups(); ++group) {
+    now.pages_used += cache_.pool(group).held();
+    now.pages_cached += cache_.pool(group).idle();
+    now.pages_free += cache_.pool(group).free();
   }
-}
-
-int Scheduler::reusable_tokens(int stream, const Request& request) const {
-  if (!reuse_cache_ || !request.reuse_cache) return 0;
-  const std::vector<TokenId>& held = streams_[stream].tokens;
-  // The prompt's last token is always computed, for its logits.
-  const auto agreed =
-      std::mismatch(held.begin(), held.end(), request.prompt.begin(), request.prompt.end() - 1);
-  int common = std::min({static_cast<int>(agreed.first - held.begin()), cache_.length(stream),
-                         same_media_until(streams_[stream].media, request.media)});
-  if (whole_blocks_) common = block_boundary(request.media, common);
-  return cache_.can_rewind(stream, common) ? common : 0;
-}
-
-void Scheduler::start(int stream, RequestId id, Request request, int reused) {
-  Stream& state = streams_[stream];
-  state.request = id;
-  state.prompt_tokens = static_cast<int>(request.prompt.size());
-  state.cached_tokens = reused;
-  // A prompt that fills the context still gives one token, which needs no place in the cache.
-  const int room = std::max(context_ - state.prompt_tokens, 1);
-  const bool limited = request.max_tokens && *request.max_tokens <= room;
-  state.end = state.prompt_tokens + (limited ? *request.max_tokens : room);
-  state.finish_at_end = limited ? Finish::length : Finish::context_full;
-  state.stop_tokens = std::move(request.stop_tokens);
-  state.sampler.start(request.sampling, request.prompt, request.suppress_tokens, vocabulary_,
-                      state.end);
-  state.tokens = std::move(request.prompt);
-  state.media = std::move(request.media);
-  state.tokens.reserve(state.end);
-  cache_.rewind(stream, reused);
-  running_.push_back(stream);
-}
-
-void Scheduler::release(int stream) {
-  streams_[stream].request = kNoRequest;
-  std::erase(running_, stream);
-}
-
-// Known tokens that no step has taken yet. None means that the next is still being drawn.
-int Scheduler::unfed_tokens(int stream) const {
-  return static_cast<int>(streams_[stream].tokens.size()) - cache_.length(stream);
+  return now;
 }
 
 bool Scheduler::must_wait() const {
-  return std::ranges::any_of(running_, [&](int stream) {
-    return streams_[stream].sampler.needs_history() && unfed_tokens(stream) == 0;
+  return in_flight_ > 0 && std::ranges::any_of(running_, &Stream::awaits_token);
+}
+
+// Whether there are pages for one more token of every answer.
+bool Scheduler::can_answer() const {
+  for (int group = 0; group < cache_.groups(); ++group) {
+    int spare = cache_.pool(group).available();
+    for (const Stream& stream : running_) {
+      const Lease& lease = stream.lease();
+      if (stream.is_answering()) spare -= cache_.pages_lacking(group, lease, lease.length + 1);
+    }
+    if (spare < 0) return false;
+  }
+  return true;
+}
+
+void Scheduler::fill_step() {
+  batch_.clear(cache_.groups());
+  claims_of_step(in_flight_).clear();
+  for (Stream& stream : running_) {
+    if (stream.is_answering()) feed(stream, stream.lease().length + 1);
+  }
+  // Newcomers would take the pages that a starved prompt is waiting for.
+  if (!std::exchange(starved_, false) || running_.empty()) admit_waiting();
+  add_prompts();
+}
+
+// The oldest prompt goes first, but in every other step the shortest does, so that a question need
+// not wait until a book has been read.
+void Scheduler::add_prompts() {
+  const int answers = batch_.rows(Rows::tokens);
+  const int brisk = std::max(plan_.brisk_step_tokens, answers + plan_.brisk_step_tokens / 2 + 1);
+  const int room = answers > 0 ? std::min(brisk, plan_.step_tokens) : plan_.step_tokens;
+  Stream* shortest = nullptr;
+  for (Stream& stream : running_) {
+    if (!shortest_first_ || stream.unfed() <= 0) continue;
+    if (shortest == nullptr || stream.unfed() < shortest->unfed()) shortest = &stream;
+  }
+  shortest_first_ = !shortest_first_;
+  if (shortest != nullptr) add_chunk(*shortest, room, true);
+  for (Stream& stream : running_) {
+    if (&stream == shortest || stream.unfed() <= 0) continue;
+    add_chunk(stream, room, batch_.rows(Rows::tokens) == answers);
+  }
+}
+
+// The prompt that `leads` may go beyond `room` to finish a block.
+void Scheduler::add_chunk(Stream& stream, int room, bool leads) {
+  const int first = stream.lease().length;
+  const int reach = cache_.reach(stream.lease());
+  const Placements& media = stream.chain().media();
+  const int draws_left = most_draws_ - batch_.rows(Rows::wanted);
+  int wish = std::min({stream.chain().size(), first + room - batch_.rows(Rows::tokens),
+                       stream.next_draw() + draws_left});
+  const auto whole = [&](int end) { return plan_.whole_blocks ? block_boundary(media, end) : end; };
+  if (leads && wish > first && whole(wish) <= first) wish = placement_at(media, first)->end();
+  const int end = whole(std::min(wish, reach));
+  if (end > first) {
+    feed(stream, end);
+  } else if (reach < wish) {
+    starved_ = true;
+  }
+}
+
+void Scheduler::feed(Stream& stream, int end) {
+  const TokenChain& chain = stream.chain();
+  const int first = stream.lease().length;
+  const int row_of_zero = batch_.rows(Rows::tokens) - first;
+  cache_.add_span(batch_, stream.lease(), end - first);
+  if (first < chain.size()) {
+    feed_prompt(batch_, chain.tokens(), chain.media(), first, end);
+  } else {
+    batch_.tokens.push_back(stream.pending_token());
+  }
+  while (stream.next_draw() < end) {
+    stream.add_draw(batch_, row_of_zero + stream.next_draw());
+    claims_of_step(in_flight_).push_back(&stream);
+  }
+}
+
+void Scheduler::admit_waiting() {
+  for (auto next = waiting_.begin();
+       next != waiting_.end() && std::ssize(running_) < plan_.program.capacity.spans;) {
+    const auto stream = next++;
+    if (follows_another(*stream)) continue;
+    const PagedCache::Prefix prefix = cache_.find(stream->chain(), stream->reusable());
+    if (!has_room_for(*stream, prefix)) return;
+    cache_.resume(stream->lease(), stream->chain(), prefix);
+    stream->start();
+    running_.splice(running_.end(), waiting_, stream);
+  }
+}
+
+// Whether an earlier request is about to compute a page that this one can then share.
+bool Scheduler::follows_another(const Stream& stream) const {
+  return std::ranges::any_of(running_, [&](const Stream& other) {
+    const int end = (other.lease().named_pages + 1) * kPageSize;
+    return other.id() < stream.id() && end <= std::min(stream.reusable(), other.chain().size()) &&
+           other.chain().key(end) == stream.chain().key(end);
   });
 }
 
-void Scheduler::add_decode(int stream) {
-  const Stream& state = streams_[stream];
-  if (cache_.length(stream) + 1 == state.end) return;  // its last token is being drawn
-  const bool seen = unfed_tokens(stream) > 0;
-  cache_.add_span(batch_, stream, 1);
-  batch_.tokens.push_back(seen ? state.tokens.back() : sampled_by_previous_step(state.last_draw));
-  add_draw(stream);
-}
-
-void Scheduler::add_prompt_chunk(int stream) {
-  const Stream& state = streams_[stream];
-  const int first = cache_.length(stream);
-  int end = first + std::min(unfed_tokens(stream), step_tokens_ - batch_.rows(Rows::tokens));
-  if (whole_blocks_) end = block_boundary(state.media, end);
-  if (end == first) return;
-  cache_.add_span(batch_, stream, end - first);
-  feed_prompt(batch_, state.tokens, state.media, first, end);
-  if (unfed_tokens(stream) == 0) add_draw(stream);
-}
-
-void Scheduler::add_draw(int stream) {
-  Stream& state = streams_[stream];
-  state.last_draw = batch_.rows(Rows::wanted);
-  batch_.wanted.push_back(batch_.rows(Rows::tokens) - 1);
-  state.sampler.add_draw(batch_, cache_.length(stream));
-  claims_of_step(in_flight_).push_back({stream, state.request});
-}
-
-Event Scheduler::accept(int stream, TokenId token) {
-  Stream& state = streams_[stream];
-  if (token == kNoToken) fail_on_logits(state.tokens.size());
-  state.tokens.push_back(token);
-  state.sampler.record(token);
-  Event event{.request = state.request, .token = token, .cached_tokens = state.cached_tokens};
-  if (std::ranges::find(state.stop_tokens, token) != state.stop_tokens.end()) {
-    event.finish = Finish::stop;
-  } else if (std::ssize(state.tokens) == state.end) {
-    event.finish = state.finish_at_end;
+bool Scheduler::has_room_for(const Stream& stream, const PagedCache::Prefix& prefix) const {
+  for (int group = 0; group < cache_.groups(); ++group) {
+    int lacking = cache_.pages_lacking(group, stream.chain(), prefix, stream.horizon());
+    for (const Stream& other : running_) {
+      lacking += cache_.pages_lacking(group, other.lease(), other.horizon());
+    }
+    if (lacking > cache_.pool(group).available()) return false;
   }
-  if (event.finish) release(stream);
-  return event;
+  return true;
+}
+
+void Scheduler::preempt_newest() {
+  if (running_.size() == 1) fail(Fault::internal, "the cache is too small for one sequence");
+  const auto newest = std::prev(running_.end());
+  cache_.release(newest->lease(), newest->chain());
+  waiting_.splice(waiting_.begin(), running_, newest);
+  ++preemptions_;
+}
+
+void Scheduler::remove(Stream& stream) {
+  void_claims(stream);
+  cache_.release(stream.lease(), stream.chain());
+  running_.erase(std::ranges::find(running_, stream.id(), &Stream::id));
+}
+
+void Scheduler::void_claims(const Stream& stream) {
+  for (Claims& claims : claims_) std::ranges::replace(claims, &stream, nullptr);
 }
 
 }  // namespace quern

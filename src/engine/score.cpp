@@ -17,17 +17,12 @@ double log_sum_exp(std::span<const float> logits) {
   return largest + std::log(sum);
 }
 
-bool is_soft(const Placements& media, int position) {
-  const auto next = std::ranges::upper_bound(media, position, {}, &Placement::end);
-  return next != media.end() && next->position <= position;
-}
-
 int end_of_step(const Model& model, const Placements& media, int first, int length) {
   const int rows = std::clamp(model.workload().scored_rows, 1, model.plan().step_tokens);
   const int end = std::min(first + rows, length);
   if (!model.plan().whole_blocks) return end;
   if (const int boundary = block_boundary(media, end); boundary > first) return boundary;
-  return std::ranges::find(media, first, &Placement::position)->end();
+  return placement_at(media, first)->end();
 }
 
 }  // namespace
@@ -40,7 +35,8 @@ Score score(Model& model, std::span<const TokenId> tokens, const LogitsSink& sin
   Executor& executor = model.load(progress);
   const Program& program = model.program();
   const size_t width = model.vocabulary();
-  PagedCache cache(program, model.context());
+  PagedCache cache(program);
+  Lease lease = cache.lease(model.context());
   Batch batch;
   std::vector<float> logits;
   Score result;
@@ -48,8 +44,8 @@ Score score(Model& model, std::span<const TokenId> tokens, const LogitsSink& sin
   for (int done = 0; done < length;) {
     if (progress) progress("scoring", done, length);
     const int count = end_of_step(model, media, done, length) - done;
-    cache.begin_step(batch);
-    cache.add_span(batch, 0, count);
+    batch.clear(cache.groups());
+    cache.add_span(batch, lease, count);
     feed_prompt(batch, tokens, media, done, done + count);
     batch.wanted.resize(count);
     std::iota(batch.wanted.begin(), batch.wanted.end(), 0);
@@ -63,9 +59,9 @@ Score score(Model& model, std::span<const TokenId> tokens, const LogitsSink& sin
     for (int row = 0; row < count; ++row) {
       const auto row_logits = std::span(logits).subspan(row * width, width);
       const double normalizer = log_sum_exp(row_logits);
-      if (!std::isfinite(normalizer)) fail_on_logits(done + 1);
+      if (!std::isfinite(normalizer)) throw logits_error(done + 1);
       ++done;
-      if (done == length || is_soft(media, done)) continue;
+      if (done == length || placement_at(media, done) != nullptr) continue;
       result.log_likelihood += row_logits[tokens[done]] - normalizer;
       ++result.predicted;
     }

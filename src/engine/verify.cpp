@@ -46,13 +46,14 @@ class SequenceSteps {
   SequenceSteps(Model& model, const Progress& progress)
       : program_(model.program()),
         executor_(model.load(progress)),
-        cache_(program_, model.context()) {}
+        cache_(program_),
+        lease_(cache_.lease(model.context())) {}
 
   /// The step that goes on to position `end`. It lasts until the next call.
   Stepper up_to(int end, std::span<const TokenId> tokens, const Placements& media) {
-    const int first = cache_.length(0);
-    cache_.begin_step(batch_);
-    cache_.add_span(batch_, 0, end - first);
+    const int first = lease_.length;
+    batch_.clear(cache_.groups());
+    cache_.add_span(batch_, lease_, end - first);
     feed_prompt(batch_, tokens, media, first, end);
     batch_.wanted.push_back(batch_.rows(Rows::tokens) - 1);
     return {program_, executor_, batch_};
@@ -62,6 +63,7 @@ class SequenceSteps {
   const Program& program_;
   Executor& executor_;
   PagedCache cache_;
+  Lease lease_;
   Batch batch_;
 };
 

@@ -135,7 +135,9 @@ TEST_F(MediaPrompts, MayComeWithTheirPlaceholdersWrittenOut) {
   const Request request = ask("hi", media);
   const Placements found = find_placements(request.prompt, media);
   ASSERT_EQ(found.size(), 3);
-  EXPECT_GT(same_media_until(found, request.media), std::ssize(request.prompt));
+  EXPECT_TRUE(std::ranges::equal(found, request.media, [](const auto& one, const auto& other) {
+    return one.position == other.position && one.excerpt == other.excerpt;
+  }));
 
   std::vector<TokenId> short_run = request.prompt;
   short_run.erase(short_run.begin() + found[0].position);

@@ -290,31 +290,6 @@ TEST_P(RandomLoad, GivesEachRequestWhatItWouldGetAlone) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomLoad, ::testing::Range(0, 40));
 
-TEST(PagedCache, NeverRunsOutAndGetsEveryPageBack) {
-  for (uint32_t seed = 0; seed < 30; ++seed) {
-    std::mt19937 random(seed);
-    const int streams = 1 + static_cast<int>(random() % 5);
-    const Rig rig({.windows = {static_cast<int>(random() % 200), kFull},
-                   .step_tokens = streams + static_cast<int>(random() % 300),
-                   .workload = {.streams = streams}});
-    PagedCache cache(rig.model.program(), rig.model.context());
-    Batch batch;
-    for (int step = 0; step < 500; ++step) {
-      cache.begin_step(batch);
-      int budget = rig.model.plan().step_tokens - streams;
-      for (int stream = 0; stream < streams; ++stream) {
-        const int extra = static_cast<int>(random() % (budget + 1));
-        budget -= extra;
-        if (cache.length(stream) + 1 + extra > rig.model.context()) cache.rewind(stream, 0);
-        cache.add_span(batch, stream, 1 + extra);
-      }
-    }
-    for (int stream = 0; stream < streams; ++stream) cache.rewind(stream, 0);
-    EXPECT_THAT(rig.model.program().capacity.pages,
-                ElementsAre(cache.free_pages(0), cache.free_pages(1)));
-  }
-}
-
 TEST(Scheduler, RunsAheadAndDiscardsTheStepAfterAStop) {
   Rig rig({});
   Generator generator(rig.model);
@@ -372,8 +347,7 @@ TEST(Scheduler, ReusesTheCacheAsFarAsTheWindowsReach) {
   for (const Case& each : {Case{{}, 100, 100},
                            {{.windows = {63, kFull}}, 300, 300},
                            {{.windows = {63, kFull}}, 255, 255},
-                           {{.windows = {63, kFull}}, 254, 0},
-                           {{.workload = {.deterministic = true}}, 300, 0}}) {
+                           {{.windows = {63, kFull}}, 254, 192}}) {
     Rig rig(each.shape);
     Generator generator(rig.model);
     const Request first = request_of(300, 1);
@@ -386,16 +360,9 @@ TEST(Scheduler, ReusesTheCacheAsFarAsTheWindowsReach) {
   }
 }
 
-TEST(Scheduler, DeterministicRunsOneSequenceAtATime) {
-  Rig rig({.workload = {.streams = 4, .deterministic = true}});
-  Generator generator(rig.model);
-  run_all(generator, {request_of(5, 3), request_of(7, 3, 1)});
-  for (const Batch& batch : rig.record.batches) EXPECT_EQ(batch.spans.size(), 1);
-}
-
 TEST(Scheduler, AllocatesNothingOnceRequestsHaveStarted) {
   const Rig rig({.windows = {63, kFull}, .workload = {.streams = 3}});
-  Scheduler scheduler(rig.model.plan(), true);
+  Scheduler scheduler(rig.model.plan());
   for (int stream = 0; stream < 3; ++stream) {
     Request request = request_of(200, 700, stream);
     request.sampling.presence_penalty = 0.5F * static_cast<float>(stream);
@@ -407,7 +374,7 @@ TEST(Scheduler, AllocatesNothingOnceRequestsHaveStarted) {
   int steps = 0;
   for (; !scheduler.idle(); ++steps, scheduler.next_step()) {
     std::ranges::fill(drawn, steps % kVocabulary);
-    scheduler.complete(drawn);
+    scheduler.complete(drawn, {});
   }
   EXPECT_EQ(allocations(), before);
   EXPECT_GT(steps, 700);
