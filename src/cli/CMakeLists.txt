@@ -14,7 +14,6 @@ add_executable(quern
   inputs.cpp
   inspect.cpp
   inspect_media.cpp
-  json.cpp
   line_editor.cpp
   main.cpp
   measurements.cpp

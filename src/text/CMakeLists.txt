@@ -61,6 +61,7 @@ quern_library(chat
   jinja/text.cpp
   jinja/token_stream.cpp
   jinja/value.cpp
+  json_writer.cpp
   stop_strings.cpp
   USES quern_tokenizer)
 target_link_libraries(quern_chat PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)
