@@ -12,3 +12,5 @@ quern_library(http
   http/session.cpp
   USES quern_base nlohmann_json::nlohmann_json)
 target_include_directories(quern_http SYSTEM PRIVATE ${BOOST_HEADERS})
+
+add_subdirectory(api)
