@@ -7,14 +7,15 @@ quern_library(cpu
   executor.cpp
   experts.cpp
   kernels.cpp
+  pictures.cpp
   projector.cpp
   repack.cpp
   weights.cpp
   USES quern_graph)
 target_link_libraries(quern_cpu PRIVATE hwy::hwy)
 
-# Repacking is byte shuffling, which compilers vectorize only at this level.
-set_property(SOURCE repack.cpp PROPERTY COMPILE_OPTIONS -O3)
+# Their loops are plain C++, which compilers vectorize only at this level.
+set_property(SOURCE pictures.cpp repack.cpp PROPERTY COMPILE_OPTIONS -O3)
 if(QUERN_NATIVE)
   set_property(SOURCE kernels.cpp PROPERTY COMPILE_OPTIONS -march=native -DHWY_COMPILE_ONLY_STATIC)
 endif()

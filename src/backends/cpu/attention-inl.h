@@ -15,6 +15,35 @@
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
+inline void clear_partials(const HeadLayout& head, int count, float* partials) {
+  std::fill_n(partials, count * head.partial_floats(), 0.0F);
+  for (int i = 0; i < count; ++i) {
+    partials[i * head.partial_floats() + head.largest_index()] =
+        std::numeric_limits<float>::lowest();
+  }
+}
+
+// Where either side has seen no key, this gives the other side exactly.
+inline void merge(const HeadLayout& head, const float* later, float* partial) {
+  const int end = head.largest_index();
+  const float largest = std::max(partial[end], later[end]);
+  const Floats decay = power_of_two(splat(partial[end] - largest));
+  const Floats later_decay = power_of_two(splat(later[end] - largest));
+  for (int i = 0; i < end; i += kLanes) {
+    const Floats kept = hn::LoadU(kF32, partial + i) * decay;
+    hn::StoreU(hn::MulAdd(hn::LoadU(kF32, later + i), later_decay, kept), kF32, partial + i);
+  }
+  partial[end] = largest;
+}
+
+inline void conclude(const HeadLayout& head, const float* partial, float sink, float* out) {
+  const float weights = hn::ReduceSum(kF32, hn::LoadU(kF32, partial + head.total_index()));
+  const Floats share = splat(1 / (weights + std::exp2(sink - partial[head.largest_index()])));
+  for (int i = 0; i < head.size; i += kLanes) {
+    store(hn::LoadU(kF32, partial + i) * share, out + i, head.size - i);
+  }
+}
+
 /// A tile of a job's queries.
 class QueryTile {
  public:
@@ -23,7 +52,7 @@ class QueryTile {
         first_(job.first_query + first),
         count_(std::min(kFloatTile, job.query_count - first)),
         operand_(reinterpret_cast<Element*>(job.operand + first * round_up(job.head.size, kRun))),
-        partials_(job.partials + first * job.head.partial_floats()) {}
+        partials_(job.segment + first * job.head.partial_floats()) {}
 
   /// The calls to `Prefetcher::step` that a whole page makes.
   static int steps(const HeadLayout& head) {
@@ -33,13 +62,11 @@ class QueryTile {
 
   void begin() const {
     const int size = job_.head.size;
-    std::fill_n(partials_, count_ * job_.head.partial_floats(), 0.0F);
     for (int i = 0; i < count_; ++i) {
       const int query = first_ + i;
       const float* values =
           job_.queries + query / job_.group * job_.query_stride + query % job_.group * size;
       write_row(ScaledRow(values, size, job_.scale), count_, i, operand_);
-      partial(i)[job_.head.largest_index()] = std::numeric_limits<float>::lowest();
     }
   }
 
@@ -67,13 +94,6 @@ class QueryTile {
     for (int row = 0; row < head.size; row += kPanelRows) {
       multiply(page + head.key_elements() + row * kPageSize, weights, slots.end, partials_ + row,
                head.partial_floats(), prefetcher);
-    }
-  }
-
-  void end() const {
-    for (int i = 0; i < count_; ++i) {
-      float* total = partial(i) + job_.head.total_index();
-      *total = hn::ReduceSum(kF32, hn::LoadU(kF32, total));
     }
   }
 
@@ -138,19 +158,31 @@ class QueryTile {
   float* partials_;
 };
 
+// Moves what the segment at hand has gathered into the job's results.
+inline void close_segment(const AttentionJob& job) {
+  const int floats = job.head.partial_floats();
+  for (int i = 0; i < job.query_count; ++i) {
+    merge(job.head, job.segment + i * floats, job.partials + i * floats);
+  }
+  clear_partials(job.head, job.query_count, job.segment);
+}
+
 inline void attend(const AttentionJob& job) {
   for (int first = 0; first < job.query_count; first += kFloatTile) QueryTile(job, first).begin();
+  clear_partials(job.head, job.query_count, job.partials);
+  clear_partials(job.head, job.query_count, job.segment);
   const int steps = ceil_div(job.query_count, kFloatTile) * QueryTile::steps(job.head);
   const int32_t* page = job.pages;
   for (int origin = job.keys.first / kPageSize * kPageSize; origin < job.keys.end;
        origin += kPageSize, ++page) {
-    const int32_t next = origin + kPageSize < job.keys.end ? page[1] : page[0];
-    Prefetcher prefetcher(job.cache + next * job.page_stride, 2 * job.head.elements(), steps);
+    const bool last = origin + kPageSize >= job.keys.end;
+    Prefetcher prefetcher(job.cache + page[last ? 0 : 1] * job.page_stride, 2 * job.head.elements(),
+                          steps);
     for (int first = 0; first < job.query_count; first += kFloatTile) {
       QueryTile(job, first).add_page(job.cache + *page * job.page_stride, origin, prefetcher);
     }
+    if (last || (origin + kPageSize) % kSegmentKeys == 0) close_segment(job);
   }
-  for (int first = 0; first < job.query_count; first += kFloatTile) QueryTile(job, first).end();
 }
 
 inline void attend_nearby(const NearbyJob& job) {

@@ -1,20 +1,19 @@
 #include "backends/cpu/attention.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 namespace quern::cpu {
 namespace {
 
-// A lone token has too few queries to occupy many threads, so its keys are shared out too. The
-// shares depend on nothing but the keys, which keeps the result the same for any thread count.
-constexpr int kMostShares = 16;
-constexpr int kLeastPagesInShare = 4;
-
-// Whole sequences have queries enough, and may be too many to keep room for each one's shares.
-int most_shares(const Setup& setup) {
-  return setup.graph().whole_sequences ? 1 : kMostShares;
+// A lone token has too few queries to occupy many threads, so the segments of its keys are shared
+// out too, while there is room for their results. Whole sequences have queries enough.
+int64_t most_shared_segments(const Setup& setup) {
+  constexpr int64_t kLimit = 512;
+  if (setup.graph().whole_sequences) return 0;
+  const Capacity& capacity = setup.program.capacity;
+  return std::min(kLimit,
+                  int64_t{capacity.page_entries} * kPageSize / kSegmentKeys + 2 * capacity.spans);
 }
 
 HeadLayout head_layout(const Setup& setup, const Cache& cache) {
@@ -33,7 +32,7 @@ int64_t operand_floats(const HeadLayout& head) {
 int64_t thread_floats(const Setup& setup) {
   return setup.largest<op::Attention>([&](const op::Attention& op) {
     const HeadLayout head = head_layout(setup, setup.graph().caches[op.cache]);
-    return operand_floats(head) + kBlockQueries * head.partial_floats();
+    return operand_floats(head) + 2 * kBlockQueries * head.partial_floats();
   });
 }
 
@@ -45,9 +44,16 @@ int64_t most_tasks(const Setup& setup) {
   return setup.largest<op::Attention>([&](const op::Attention& op) {
     const int kv_heads = setup.graph().caches[op.cache].kv_heads;
     const int group = heads_of(setup.graph(), op) / kv_heads;
-    const int64_t shares =
-        int64_t{setup.program.capacity.spans} * most_shares(setup) * ceil_div(group, kBlockQueries);
-    return kv_heads * (setup.most_rows(op.query) * group / kBlockQueries + shares);
+    const int64_t blocks =
+        setup.most_rows(op.query) * group / kBlockQueries + setup.program.capacity.spans;
+    return kv_heads * (blocks + most_shared_segments(setup) * ceil_div(group, kBlockQueries));
+  });
+}
+
+int64_t shared_floats(const Setup& setup) {
+  return setup.largest<op::Attention>([&](const op::Attention& op) {
+    return most_shared_segments(setup) * heads_of(setup.graph(), op) *
+           head_layout(setup, setup.graph().caches[op.cache]).partial_floats();
   });
 }
 
@@ -95,11 +101,7 @@ int64_t Attender::cache_bytes(const Setup& setup) {
 }
 
 int64_t Attender::scratch_bytes(const Setup& setup) {
-  const int64_t partials = setup.largest<op::Attention>([&](const op::Attention& op) {
-    return int64_t{setup.program.capacity.spans} * heads_of(setup.graph(), op) *
-           most_shares(setup) * head_layout(setup, setup.graph().caches[op.cache]).partial_floats();
-  });
-  return (setup.threads * thread_floats(setup) + partials) * int64_t{sizeof(float)};
+  return (setup.threads * thread_floats(setup) + shared_floats(setup)) * int64_t{sizeof(float)};
 }
 
 void Attender::run(const op::Attention& op, const Batch& batch, const Values& values) {
@@ -180,7 +182,9 @@ void Attender::plan_tasks(const Call& call) {
   sights_.clear();
   const Batch& batch = call.batch;
   const int rows = batch.rows(call.query_rows);
-  float* free_partials = scratch_.data<float>() + setup_.threads * thread_floats_;
+  std::span room(
+      scratch_.data<float>() + setup_.threads * thread_floats_,
+      most_shared_segments(setup_) * call.kv_heads * call.group * call.head.partial_floats());
   for (int index = 0, row = 0; index < std::ssize(batch.spans); ++index) {
     const Span& span = batch.spans[index];
     const int first_row = row;
@@ -196,38 +200,39 @@ void Attender::plan_tasks(const Call& call) {
       for (int first = 0; first < queries; first += kBlockQueries) {
         plan_block(call,
                    {index, first_row, kv_head, first, std::min(kBlockQueries, queries - first)},
-                   row - first_row == 1, free_partials);
+                   row - first_row == 1, room);
       }
     }
   }
 }
 
-void Attender::plan_block(const Call& call, Task block, bool lone, float*& free_partials) {
+void Attender::plan_block(const Call& call, Task block, bool lone, std::span<float>& room) {
   const KeyRange* sights = &sights_[block.first_row];
   block.keys = {sights[block.first_query / call.group].first,
                 sights[(block.first_query + block.query_count - 1) / call.group].end};
 
-  const int first_page = block.keys.first / kPageSize;
-  const int pages = ceil_div(block.keys.end, kPageSize) - first_page;
-  if (lone) block.shares = std::clamp(pages / kLeastPagesInShare, 1, most_shares(setup_));
-  if (block.shares == 1) return tasks_.push_back(block);
+  const int first = block.keys.first / kSegmentKeys;
+  const int end = ceil_div(block.keys.end, kSegmentKeys);
+  const int64_t floats = block.query_count * call.head.partial_floats();
+  const bool worthwhile = lone && block.keys.end - block.keys.first >= 2 * kSegmentKeys;
+  if (!worthwhile || (end - first) * floats > std::ssize(room)) return tasks_.push_back(block);
 
   shared_.push_back(static_cast<int>(tasks_.size()));
-  const auto boundary = [&](int share) {
-    return std::clamp((first_page + pages * share / block.shares) * kPageSize, block.keys.first,
-                      block.keys.end);
-  };
-  for (int share = 0; share < block.shares; ++share) {
+  for (int segment = first; segment < end; ++segment) {
     Task& task = tasks_.emplace_back(block);
-    task.keys = {boundary(share), boundary(share + 1)};
-    task.partials = free_partials;
-    free_partials += block.query_count * call.head.partial_floats();
+    task.keys = {std::max(segment * kSegmentKeys, block.keys.first),
+                 std::min((segment + 1) * kSegmentKeys, block.keys.end)};
+    task.shares = end - first;
+    task.partials = room.data();
+    room = room.subspan(floats);
   }
 }
 
 void Attender::attend(const Call& call, const Task& task, int thread) const {
   float* operand = scratch_.data<float>() + thread * thread_floats_;
-  float* partials = task.shares > 1 ? task.partials : operand + operand_floats(call.head);
+  float* segment = operand + operand_floats(call.head);
+  float* partials =
+      task.shares > 1 ? task.partials : segment + kBlockQueries * call.head.partial_floats();
   setup_.kernels.attend({.head = call.head,
                          .queries = call.values.query + call.origin(task),
                          .query_stride = call.width(),
@@ -241,37 +246,26 @@ void Attender::attend(const Call& call, const Task& task, int thread) const {
                          .cache = call.cache + task.kv_head * call.head.elements(),
                          .page_stride = call.page_stride(),
                          .operand = operand,
+                         .segment = segment,
                          .partials = partials});
   if (task.shares == 1) finish(call, task, partials);
 }
 
-// Brings each query's shares and its sink to one scale, and divides by their total.
-void Attender::finish(const Call& call, const Task& task, const float* partials) const {
+void Attender::finish(const Call& call, const Task& task, float* partials) const {
   const HeadLayout& head = call.head;
   const float* sinks = weights_.floats(call.op.sinks);
+  const int64_t share_floats = task.query_count * head.partial_floats();
   for (int i = 0; i < task.query_count; ++i) {
+    float* partial = partials + i * head.partial_floats();
+    for (int share = 1; share < task.shares; ++share) {
+      setup_.kernels.merge(head, partial + share * share_floats, partial);
+    }
     const int row = (task.first_query + i) / call.group;
     const int member = (task.first_query + i) % call.group;
-    const auto partial = [&](int share) {
-      return partials + (share * task.query_count + i) * head.partial_floats();
-    };
     const float sink = sinks == nullptr ? -std::numeric_limits<float>::infinity()
                                         : sinks[task.kv_head * call.group + member] * kLog2E;
-    float largest = sink;
-    for (int share = 0; share < task.shares; ++share) {
-      largest = std::max(largest, partial(share)[head.largest_index()]);
-    }
-    float decays[kMostShares];
-    float total = std::exp2(sink - largest);
-    for (int share = 0; share < task.shares; ++share) {
-      decays[share] = std::exp2(partial(share)[head.largest_index()] - largest);
-      total += decays[share] * partial(share)[head.total_index()];
-    }
     float* out = call.values.output + call.origin(task) + row * call.width() + member * head.size;
-    for (int share = 0; share < task.shares; ++share) {
-      setup_.kernels.add_scaled(share == 0 ? nullptr : out, decays[share] / total, partial(share),
-                                head.size, out);
-    }
+    setup_.kernels.conclude(head, partial, sink, out);
   }
 }
 

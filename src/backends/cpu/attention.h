@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "backends/cpu/weights.h"
@@ -27,7 +28,7 @@ class Attender {
  private:
   struct Call;
 
-  /// A block of one span's queries for one cached head, against all its keys or one share of them.
+  /// A block of one span's queries for one cached head, against all its keys or one segment.
   struct Task {
     int span = 0;
     int first_row = 0;  // of the span's queries
@@ -35,16 +36,16 @@ class Attender {
     int first_query = 0;
     int query_count = 0;
     KeyRange keys;
-    int shares = 1;
+    int shares = 1;             // the block's tasks, which follow each other
     float* partials = nullptr;  // where a share waits for the others
   };
 
   void attend_nearby(const Call& call, int row) const;
   void store(const Call& call, int row) const;
   void plan_tasks(const Call& call);
-  void plan_block(const Call& call, Task block, bool lone, float*& free_partials);
+  void plan_block(const Call& call, Task block, bool lone, std::span<float>& room);
   void attend(const Call& call, const Task& task, int thread) const;
-  void finish(const Call& call, const Task& task, const float* partials) const;
+  void finish(const Call& call, const Task& task, float* partials) const;
 
   const Setup& setup_;
   const Weights& weights_;

@@ -26,17 +26,12 @@ class CpuBackend final : public Backend {
   int step_tokens() const override { return 512; }
 
   Precision activation_precision() const override { return Precision::f32; }
-  std::optional<std::string> refuses(const Graph&, const Op& op) const override {
-    if (std::holds_alternative<op::Modulate>(op) || std::holds_alternative<op::Filter>(op) ||
-        std::holds_alternative<op::Enlarge>(op) || std::holds_alternative<op::GroupNorm>(op))
-      return "it has no kernel for it";
-    return {};
-  }
+  std::optional<std::string> refuses(const Graph&, const Op&) const override { return {}; }
   // The other fusions only save launches, and there are none here.
   bool accepts(Fusion fusion, const Graph&, const Op&, const Bucket&) const override {
     return fusion == Fusion::gated_linear || fusion == Fusion::joined_linear ||
            fusion == Fusion::skipped_copy || fusion == Fusion::residual ||
-           fusion == Fusion::input_norm;
+           fusion == Fusion::input_norm || fusion == Fusion::activated_norm;
   }
 
   Footprint footprint(const Program& program) const override {

@@ -15,7 +15,11 @@ CpuExecutor::CpuExecutor(const Setup& setup, const Progress& progress)
       pool_(setup.threads),
       projector_(setup_, weights_, pool_),
       mixer_(setup_, projector_, pool_),
-      attender_(setup_, weights_, pool_) {
+      attender_(setup_, weights_, pool_),
+      filter_(setup_, weights_, pool_),
+      normalizer_(setup_, weights_, pool_),
+      factors_(
+          setup.largest<op::Modulate>([&](const op::Modulate& op) { return width(op.output); })) {
   for (const Plan& plan : setup.program.plans) {
     for (const Op& op : plan.ops) {
       if (const auto* linear = std::get_if<op::Linear>(&op))
@@ -35,7 +39,8 @@ Footprint CpuExecutor::footprint(const Setup& setup) {
   return {.weights = Weights::bytes(setup),
           .cache = Attender::cache_bytes(setup),
           .working = setup.program.arena_bytes() + Projector::bytes(setup) +
-                     ExpertMixer::bytes(setup) + Attender::scratch_bytes(setup)};
+                     ExpertMixer::bytes(setup) + Attender::scratch_bytes(setup) +
+                     PictureFilter::bytes(setup) + GroupNormalizer::bytes(setup)};
 }
 
 void CpuExecutor::compute(int plan, int op, const Batch& batch) {
@@ -54,16 +59,16 @@ void CpuExecutor::run(const op::Embed& op) {
 }
 
 void CpuExecutor::run(const op::Supply& op) {
-  const std::vector<Supplied>& supplied = batch_->supplied;
   const int64_t size = width(op.output);
   pool_.run(rows(op.output), [&](int i, int) {
     float* out = row(op.output, i);
-    const auto after = std::ranges::upper_bound(supplied, i, {}, &Supplied::first_row);
-    if (after != supplied.begin() && i < after[-1].first_row + after[-1].count) {
-      const int64_t start = (i - after[-1].first_row) * size;
-      std::visit([&](const auto* given) { std::copy_n(given + start, size, out); }, after[-1].rows);
+    if (const Supplied* supplied = batch_->supplied_at(op.port, i)) {
+      const int64_t start = (i - supplied->first_row) * size;
+      std::visit([&](const auto* given) { std::copy_n(given + start, size, out); }, supplied->rows);
     } else if (op.rest) {
       std::copy_n(row(op.rest, i), size, out);
+    } else {
+      std::fill_n(out, size, 0.0F);
     }
   });
 }
@@ -158,6 +163,17 @@ void CpuExecutor::run(const op::Multiply& op) {
   });
 }
 
+void CpuExecutor::run(const op::Modulate& op) {
+  const int size = width(op.output);
+  const float* source = row(op.modulation.source) + op.modulation.column;
+  const bool is_tanh = op.modulation.form == Modulation::Form::tanh;
+  std::transform(source, source + size, factors_.begin(),
+                 [&](float value) { return is_tanh ? std::tanh(value) : 1 + value; });
+  pool_.run(rows(op.output), [&](int i, int) {
+    setup_.kernels.add_product(nullptr, row(op.input, i), factors_.data(), size, row(op.output, i));
+  });
+}
+
 void CpuExecutor::run(const op::Add& op) {
   pool_.run(rows(op.output), [&](int i, int) {
     setup_.kernels.add_scaled(row(op.left, i), 1, row(op.right, i), width(op.output),
@@ -186,6 +202,19 @@ void CpuExecutor::run(const op::Convolve& op) {
     convolution.run(row(op.input, span.first_row), span.count, i - span.first_row,
                     row(op.output, i));
   });
+}
+
+void CpuExecutor::run(const op::Filter& op) {
+  filter_.run(op, {row(op.input), row(op.residual), row(op.output)});
+}
+
+void CpuExecutor::run(const op::Enlarge& op) {
+  const int64_t channels = int64_t{rows(op.input)} * width(op.input) / op.raster.pixels();
+  enlarge(op.raster, static_cast<int>(channels), row(op.input), row(op.output), pool_);
+}
+
+void CpuExecutor::run(const op::GroupNorm& op) {
+  normalizer_.run(op, row(op.input), row(op.output));
 }
 
 void CpuExecutor::run(const op::Attention& op) {

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/attention.h"
 #include "backends/cpu/experts.h"
+#include "backends/cpu/pictures.h"
 #include "backends/cpu/projector.h"
 #include "graph/host_executor.h"
 
@@ -35,14 +36,17 @@ class CpuExecutor final : public HostExecutor {
   void run(const op::Clamp& op);
   void run(const op::Scale& op);
   void run(const op::Multiply& op);
+  void run(const op::Modulate& op);
   void run(const op::Add& op);
   void run(const op::Linear& op);
   void run(const op::Convolve& op);
+  void run(const op::Filter& op);
+  void run(const op::Enlarge& op);
+  void run(const op::GroupNorm& op);
   void run(const op::Attention& op);
   void run(const op::Experts& op);
   void run(const op::Narrow& op);
   void run(const op::Pool& op);
-  void run(const auto& /*refused*/) {}
 
   /// The cosines and sines for one row of a rotation, computed if they are not at hand.
   const float* turn(const op::Rotate& op, Turns& turns, int index);
@@ -66,6 +70,9 @@ class CpuExecutor final : public HostExecutor {
   Projector projector_;
   ExpertMixer mixer_;
   Attender attender_;
+  PictureFilter filter_;
+  GroupNormalizer normalizer_;
+  std::vector<float> factors_;  // of a modulation
   std::map<std::pair<WeightId, decltype(Rope::axis_ends)>, Turns> turns_;
   std::vector<Projector::Output> outputs_;
   int plan_ = 0;

@@ -90,6 +90,11 @@ struct HeadLayout {
 /// The most queries that share one pass over the cache.
 constexpr int kBlockQueries = 48;
 
+/// Every query's softmax starts afresh at each multiple of this many positions, and the segments'
+/// partial results are merged in order. So its bits are the same whether one thread walks the
+/// segments or each has its own, and whichever queries it is computed with.
+constexpr int kSegmentKeys = 4 * kPageSize;
+
 /// Positions in a sequence.
 struct KeyRange {
   int first = 0;
@@ -112,7 +117,8 @@ struct AttentionJob {
   const uint16_t* cache = nullptr;  // this head in page 0
   int64_t page_stride = 0;
   float* operand = nullptr;   // room for the queries, each rounded up to whole runs
-  float* partials = nullptr;  // one for each query; the sum of weights ends up in its first lane
+  float* segment = nullptr;   // room for a partial result for each query
+  float* partials = nullptr;  // the results, likewise
 };
 
 /// One head of one token against its own key and those just before it, straight from their rows.
@@ -135,10 +141,16 @@ struct Kernels {
   int integer_tile;  // the tokens in a full tile of an operand
   int float_tile;
 
+  int tile(const Layout& layout) const { return layout.scheme ? integer_tile : float_tile; }
+
   /// Makes one tile of an operand from a row for each of its tokens.
   void (*prepare)(const Layout&, std::span<const float* const> rows, Normalization, uint8_t* tile);
   void (*project)(const PanelJob&);
   void (*attend)(const AttentionJob&);
+  /// Takes a later segment's partial result into `partial`.
+  void (*merge)(const HeadLayout&, const float* later, float* partial);
+  /// Divides by the sum of weights, to which the sink adds that power of two.
+  void (*conclude)(const HeadLayout&, const float* partial, float sink, float* out);
   void (*attend_nearby)(const NearbyJob&);
 
   void (*normalize)(const float* in, int size, Normalization, float* out);

@@ -91,7 +91,7 @@ void Projector::split_into_blocks(std::span<const Group> groups) {
 }
 
 void Projector::prepare(const Input& input, const Layout& layout, uint8_t* operand) {
-  const int tile = layout.scheme ? kernels_.integer_tile : kernels_.float_tile;
+  const int tile = kernels_.tile(layout);
   const int tiles = ceil_div(std::ranges::max(blocks_, {}, &Group::count).count, tile);
   const Normalization norm = weights_.normalization(input.norm);
   pool_.run(static_cast<int>(blocks_.size()) * tiles, [&](int task, int) {
@@ -111,16 +111,8 @@ void Projector::prepare(const Input& input, const Layout& layout, uint8_t* opera
 
 PanelProduct Projector::product(const Projection& projection, const Group& block, int panel,
                                 const uint8_t* operand) const {
-  const Matrix& matrix = weights_.matrix(projection.weight);
-  const float* bias = weights_.floats(projection.bias);
-  if (bias != nullptr)
-    bias += int64_t{block.matrix} * matrix.rows + panel * matrix.layout.panel_rows();
-  return {&matrix.layout,
-          matrix.panel(block.matrix, panel),
-          operand + block.first * operand_bytes(matrix.layout),
-          matrix.multiplier,
-          bias,
-          projection.bounds};
+  const int64_t start = block.first * operand_bytes(weights_.matrix(projection.weight).layout);
+  return weights_.product(projection, block.matrix, panel, operand + start);
 }
 
 void Projector::project(const Output& output, const Group& block, int panel,

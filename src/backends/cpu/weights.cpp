@@ -27,6 +27,7 @@ std::vector<Uses> uses_of(const Graph& graph) {
   for (const Op& op : graph.ops) {
     std::visit(Overloaded{[&](const op::Embed& embed) { uses[embed.table].table |= !embed.mapped; },
                           [&](const op::Linear& linear) { project(linear.projections[0]); },
+                          [&](const op::Filter& filter) { project(filter.projection); },
                           [&](const op::Experts& experts) {
                             for (const auto& each : {experts.gate, experts.up, experts.down})
                               project(each);
@@ -99,6 +100,15 @@ int64_t Weights::bytes(const Setup& setup) {
     if (uses[id].table && !uses[id].matrix) bytes += weight.bytes();
   }
   return bytes;
+}
+
+PanelProduct Weights::product(const Projection& projection, int index, int panel,
+                              const uint8_t* operand) const {
+  const Matrix& packed = matrix(projection.weight);
+  const float* bias = floats(projection.bias);
+  if (bias != nullptr) bias += int64_t{index} * packed.rows + panel * packed.layout.panel_rows();
+  return {&packed.layout, packed.panel(index, panel), operand, packed.multiplier,
+          bias,           projection.bounds};
 }
 
 void Weights::repack(const Setup& setup, const Progress& progress) {

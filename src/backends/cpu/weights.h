@@ -39,6 +39,9 @@ class Weights {
   Normalization normalization(const std::optional<RmsNorm>& norm) const {
     return norm ? Normalization{floats(norm->gain), norm->epsilon} : Normalization{};
   }
+  /// One panel of one of a projection's matrices, to meet `operand`.
+  PanelProduct product(const Projection& projection, int index, int panel,
+                       const uint8_t* operand) const;
 
  private:
   void repack(const Setup& setup, const Progress& progress);
