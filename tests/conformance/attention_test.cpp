@@ -250,6 +250,20 @@ TEST_P(Conformance, AttentionOfThousandsOfTokens) {
   }
 }
 
+TEST_P(Conformance, BidirectionalAttentionOfAPicturesTokens) {
+  for (const int tokens : {1, 127, 128, 700, 1100}) {
+    for (const Heads& heads :
+         {Heads{128, 3, 1, {kUnbounded, kUnbounded}, false, tokens % 2 == 0, true},
+          {512, 1, 1, {kUnbounded, kUnbounded}}}) {
+      Scenario scenario(kVocabulary);
+      scenario.graph.whole_sequences = true;
+      trace(scenario, heads);
+      scenario.add_packed({tokens});
+      expect_conforms(scenario);
+    }
+  }
+}
+
 TEST_P(Conformance, AClampAfterAttention) {
   for (const int size : {64, 72, 256}) {
     Scenario scenario(kVocabulary);

@@ -21,6 +21,7 @@ using Values = std::vector<Floats>;  // by ValueId
 // The standard deviation of the error that one rounding leaves, as a share of what is rounded.
 constexpr float kF32Noise = 4e-6F;  // of a whole sum, or of a fast sine
 constexpr float kBf16Noise = 0.0017F;
+constexpr float kE4m3Noise = 16 * kBf16Noise;  // four bits fewer
 constexpr float kInt8Noise = 0.006F;  // a block's largest value is about 2.6 times a typical one
 // No honest element in a billion strays by more deviations than this.
 constexpr float kDeviations = 6;
@@ -60,6 +61,7 @@ struct Allowance {
     if (!exact_input && std::ranges::any_of(linear.projections, quantized)) {
       tolerance.noise = std::hypot(tolerance.noise, kInt8Noise);
     }
+    if (options.fp8) tolerance.noise = std::hypot(tolerance.noise, kE4m3Noise, kE4m3Noise);
     // Gate and up each scale the other's error, and reach several times their typical size.
     if (linear.activation || linear.gating) tolerance.noise *= 2.5F;
     const std::span<const float> input = values[linear.input];
@@ -70,6 +72,11 @@ struct Allowance {
     }
     if (linear.residual) tolerance.residual = &values[*linear.residual];
     return tolerance;
+  }
+
+  Tolerance operator()(const op::Filter& filter) const {
+    return {.noise = bf16_roundings(is_embedded(filter.input) ? 2 : 4),
+            .least_size = Floats(plan.bucket.tokens, 1)};
   }
 
   Tolerance operator()(const op::Experts& experts) const {

@@ -32,6 +32,10 @@ Tensor Scenario::input(int width) {
   return input(width, random.exact_values(vocabulary_, width));
 }
 
+Planes Scenario::picture(const Raster& raster, int channels, int rows) {
+  return {input(static_cast<int>(raster.pixels() * channels / rows)), rows, raster};
+}
+
 Dense Scenario::layer(const Encoding& encoding, int rows, int columns, bool biased, int matrices) {
   Dense dense{random.matrix(encoding, rows, columns, matrices)};
   if (biased) dense.bias = random.uniform(matrices, rows, -0.5F, 0.5F);
@@ -41,6 +45,11 @@ Dense Scenario::layer(const Encoding& encoding, int rows, int columns, bool bias
 Tensor Scenario::normed(Tensor x, int gain_width) {
   // An epsilon large enough to be missed.
   return rms_norm(x, random.uniform(1, gain_width, 0.6F, 1.4F), 0.1F);
+}
+
+Planes Scenario::normed(const Planes& x, int groups) {
+  const Weight gain = random.uniform(1, x.channels(), 0.6F, 1.4F);
+  return group_norm(x, groups, gain, random.uniform(1, x.channels(), -0.5F, 0.5F), 0.1F);
 }
 
 Tensor Scenario::rotated(Tensor x, int head_size, std::optional<std::array<int, 2>> axis_ends) {
@@ -162,10 +171,18 @@ void Scenario::place_tokens(int limit) {
 }
 
 void Scenario::supply(Step& step, int first_row, int count, bool block) {
-  const auto is_supply = [](const Op& op) { return std::holds_alternative<op::Supply>(op); };
+  supply_port(step, 0, first_row, count);
+  step.batch.supplied.back().block = block;
+}
+
+void Scenario::supply_port(Step& step, int port, int first_row, int count) {
+  const auto is_supply = [&](const Op& op) {
+    const auto* supply = std::get_if<op::Supply>(&op);
+    return supply != nullptr && supply->port == port;
+  };
   const auto& op = std::get<op::Supply>(*std::ranges::find_if(graph.ops, is_supply));
   const int width = graph.values[op.output].width;
-  Supplied supplied{.first_row = first_row, .count = count, .block = block};
+  Supplied supplied{.first_row = first_row, .count = count, .port = port};
   if (op.element == Element::f32) {
     std::vector<float>& rows = floats_.emplace_back(count * width);
     for (float& value : rows) value = random.between(-2, 2);

@@ -43,9 +43,12 @@ class Scenario {
   Tensor input(int width, std::vector<float> values);
   /// Rows of `Random::exact_values`.
   Tensor input(int width);
+  /// An input that is one picture, for steps of `rows` tokens.
+  Planes picture(const Raster& raster, int channels, int rows);
   Dense layer(const Encoding& encoding, int rows, int columns, bool biased = false,
               int matrices = 1);
   Tensor normed(Tensor x, int gain_width);
+  Planes normed(const Planes& x, int groups);
   Tensor rotated(Tensor x, int head_size, std::optional<std::array<int, 2>> axis_ends = {});
   int nan_token() const { return vocabulary_; }
 
@@ -61,6 +64,8 @@ class Scenario {
   void place_tokens(int limit);
   /// Supplies random rows for a run of a step's tokens.
   void supply(Step& step, int first_row, int count, bool block = false);
+  /// The same for any port. Call these two in the order of Batch::supplied.
+  void supply_port(Step& step, int port, int first_row, int count);
 
   Graph graph;
   std::vector<Step> steps;

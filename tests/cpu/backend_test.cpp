@@ -32,12 +32,15 @@ TEST(CpuBackend, AStepAllocatesNothing) {
   Scenario tower;
   set_up_small_tower(tower);
   expect_no_allocation(tower);
+  Scenario diffusion;
+  set_up_small_diffusion(diffusion, kBf16);
+  expect_no_allocation(diffusion);
+  Scenario autoencoder;
+  set_up_small_autoencoder(autoencoder);
+  expect_no_allocation(autoencoder);
 }
 
-TEST(CpuBackend, BitsDoNotDependOnTheThreadCount) {
-  Scenario scenario;
-  trace_small_model(scenario, {Type::q4_k});
-  scenario.add_sequences({{0, 0}, {{530, 7}, {1, 1}}});
+void expect_same_bits_on_any_threads(const Scenario& scenario) {
   const auto one = open_cpu_backend({.threads = 1});
   const auto five = open_cpu_backend({.threads = 5});
   Loaded first(*one, scenario);
@@ -46,6 +49,16 @@ TEST(CpuBackend, BitsDoNotDependOnTheThreadCount) {
     if (!step.checked) continue;
     EXPECT_TRUE(first.run(step) == second.run(step));
   }
+}
+
+TEST(CpuBackend, BitsDoNotDependOnTheThreadCount) {
+  Scenario decoder;
+  trace_small_model(decoder, {Type::q4_k});
+  decoder.add_sequences({{0, 0}, {{530, 7}, {1, 1}}});
+  expect_same_bits_on_any_threads(decoder);
+  Scenario autoencoder;
+  set_up_small_autoencoder(autoencoder);
+  expect_same_bits_on_any_threads(autoencoder);
 }
 
 TEST(CpuBackend, MatricesStayPacked) {
