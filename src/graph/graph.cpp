@@ -78,7 +78,7 @@ std::string describe(const Graph& graph, const Op& op) {
           [&](const op::Linear& linear) { return describe_linear(graph, linear); },
           [](const op::Convolve&) -> Name { return "convolution"; },
           [&](const op::Filter& filter) { return describe_filter(graph, filter); },
-          [](const op::Enlarge& op) { return "enlarge[" + describe_raster(op.raster) + "]"; },
+          [](const op::Enlarge& it) { return "enlarge[" + describe_raster(it.raster) + "]"; },
           [](const op::GroupNorm& norm) {
             return "group norm[" + describe_raster(norm.raster) + "]" + when(norm.silu, "+silu");
           },

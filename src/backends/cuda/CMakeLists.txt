@@ -23,10 +23,12 @@ add_library(quern-cuda MODULE
   kernels/append.cu
   kernels/decode_attention.cu
   kernels/embed.cu
+  kernels/fp8.cu
   kernels/gemm.cu
   kernels/launch.cpp
   kernels/matvec.cu
   kernels/normalize.cu
+  kernels/pictures.cu
   kernels/probes.cu
   kernels/prompt_attention.cu
   kernels/repack.cu
@@ -43,6 +45,7 @@ if(CMAKE_CUDA_ARCHITECTURES MATCHES "90")
     kernels/hopper_attention.cu
     kernels/hopper_gemm.cu
     kernels/hopper_wide_attention.cu
+    kernels/large_gemm.cu
     kernels/tensor_map.cpp)
   set_target_properties(quern_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
   target_compile_definitions(quern_hopper PUBLIC QUERN_HOPPER_KERNELS)

@@ -6,6 +6,7 @@
 #include "backends/cuda/executor.h"
 #include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/matmul.h"
+#include "backends/cuda/kernels/pictures.h"
 #include "backends/cuda/kernels/probes.h"
 #include "backends/cuda/resources.h"
 #include "backends/cuda/schedule.h"
@@ -40,7 +41,7 @@ cudaDeviceProp find_gpu() {
   return gpu;
 }
 
-Device limits_of(const cudaDeviceProp& gpu) {
+Device limits_of(const cudaDeviceProp& gpu, const BackendOptions& options) {
   Device device{gpu.multiProcessorCount, static_cast<int>(gpu.sharedMemPerBlockOptin)};
   if (environment("QUERN_CUDA_GENERAL").value_or("0") != "0") {
     device.shared_bytes = std::min(device.shared_bytes, 99 << 10);  // what every gaming card has
@@ -48,6 +49,13 @@ Device limits_of(const cudaDeviceProp& gpu) {
     device.overlap = compiled_architecture() >= 90;
     device.hopper = kHopperKernels && gpu.major == 9;
   }
+  if (options.fp8 && !device.hopper)
+    fail(Fault::unsupported, "FP8 needs quern's Hopper kernels, which are not in use on {}",
+         gpu.name);
+  if (options.fp8 && options.batch_invariant)
+    fail(Fault::unsupported, "FP8 cannot be combined with deterministic results");
+  device.fp8 = options.fp8;
+  device.batch_invariant = options.batch_invariant;
   return device;
 }
 
@@ -80,10 +88,9 @@ Reason refuses_attention(const Graph& graph, const op::Attention& attention) {
       kLargestHead, head_size);
 }
 
-Reason refuses_norm(const Weight& gain) {
-  if (gain.columns <= NormalizeParams::kLongestRun) return {};
-  return fmt::format("{} spans {} columns, and the limit is {}", gain.name, gain.columns,
-                     NormalizeParams::kLongestRun);
+Reason refuses_norm(const Weight& gain, int limit = NormalizeParams::kLongestRun) {
+  if (gain.columns <= limit) return {};
+  return fmt::format("{} spans {} columns, and the limit is {}", gain.name, gain.columns, limit);
 }
 
 bool norms_whole_rows(const Graph& graph, const op::Add& add) {
@@ -94,7 +101,7 @@ bool norms_whole_rows(const Graph& graph, const op::Add& add) {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const BackendOptions& options)
-      : options_(options), gpu_(find_gpu()), device_(limits_of(gpu_)) {
+      : options_(options), gpu_(find_gpu()), device_(limits_of(gpu_, options)) {
     if (options_.threads <= 0) options_.threads = default_thread_count();
   }
 
@@ -141,6 +148,13 @@ class CudaBackend final : public Backend {
             },
             [&](const op::Experts& experts) { return refuses_experts(graph, experts); },
             [&](const op::Attention& attention) { return refuses_attention(graph, attention); },
+            [&](const op::Filter& filter) {
+              const Weight& weight = graph.weights[filter.projection.weight];
+              return is_float(weight.encoding.type) ? Reason() : weight.name + " is quantized";
+            },
+            [&](const op::GroupNorm& norm) {
+              return refuses_norm(graph.weights[norm.gain], GroupNormParams::kMostChannels);
+            },
             [&](const op::Norm& norm) { return refuses_norm(graph.weights[norm.norm.gain]); },
             [&](const op::Affine& affine) {
               return affine.epsilon ? refuses_norm(graph.weights[affine.gain]) : Reason();
@@ -166,6 +180,10 @@ class CudaBackend final : public Backend {
       case Fusion::input_norm:
         return runs_as_matvec(device_, options_.keep_f32, graph, fused, bucket);
       case Fusion::head_transform: return !std::get<op::Attention>(fused).relative_keys;
+      // Without the copy, other rewrites would apply in this bucket alone.
+      case Fusion::skipped_copy: return !device_.batch_invariant;
+      case Fusion::modulated_norm:
+      case Fusion::activated_norm:
       case Fusion::residual:
       case Fusion::output_clamp: return true;
       case Fusion::normed_sum: {

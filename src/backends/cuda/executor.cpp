@@ -20,7 +20,7 @@ class GpuExecutor final : public Executor {
               const Progress& progress)
       : program_(program),
         threads_(options.threads),
-        supplied_row_bytes_(supplied_row_bytes(program.graph)),
+
         footprint_(measure_program(program, device, options)),
         stream_(create_stream()),
         side_stream_(create_stream()),
@@ -38,15 +38,16 @@ class GpuExecutor final : public Executor {
     weights.upload(device, options.threads, progress);
     for (const Schedule& each : schedules_) replays_.push_back(record_schedule(each, nullptr));
     for (Flight& flight : flights_) {
-      flight = {.step = allocate_pinned(step_capacity(program)),
-                .adjustments =
-                    allocate_pinned(program.capacity.adjustments * int64_t{sizeof(Adjustment)}),
-                .tokens = allocate_pinned(most_draws(program) * int64_t{sizeof(int32_t)}),
-                .done = create_event(cudaEventDisableTiming)};
+      flight = {
+          .step = allocate_pinned(step_capacity(program)),
+          .adjustments =
+              allocate_pinned(program.capacity.adjustments * int64_t{sizeof(Adjustment)}),
+          .tokens = allocate_pinned(program.most_rows(Rows::wanted) * int64_t{sizeof(int32_t)}),
+          .done = create_event(cudaEventDisableTiming)};
       for (const Plan& plan : program.plans)
         flight.inputs.emplace_back(flight.step.get(), program, plan);
     }
-    collected_.reserve(most_draws(program));
+    collected_.reserve(program.most_rows(Rows::wanted));
   }
 
   ~GpuExecutor() override { cudaStreamSynchronize(launch_.stream); }
@@ -64,6 +65,8 @@ class GpuExecutor final : public Executor {
     collected_.assign(tokens, tokens + flight.draws);
     return collected_;
   }
+
+  std::span<const Odds> odds() const override { return {}; }
 
   void read(int plan, ValueId value, std::span<float> rows) override {
     const Slot& slot = program_.plans[plan].slots[value];
@@ -202,9 +205,10 @@ class GpuExecutor final : public Executor {
     mirror(launch_.stream, flight, flight.inputs[plan].write(batch));
     // The driver has taken its own copy of memory that is not pinned by the time it returns.
     for (const Supplied& run : batch.supplied) {
-      copy_bytes(launch_.stream, workspace_.supplied + run.first_row * supplied_row_bytes_,
+      const Workspace::Port& port = workspace_.ports[run.port];
+      copy_bytes(launch_.stream, port.rows + run.first_row * port.row_bytes,
                  std::visit([](const void* rows) { return rows; }, run.rows),
-                 run.count * supplied_row_bytes_);
+                 run.count * port.row_bytes);
     }
     if (batch.adjustments.empty()) return;
     std::ranges::copy(batch.adjustments, reinterpret_cast<Adjustment*>(flight.adjustments.get()));
@@ -230,7 +234,7 @@ class GpuExecutor final : public Executor {
 
   const Program& program_;
   int threads_;
-  int64_t supplied_row_bytes_;
+
   Footprint footprint_;
   Stream stream_;
   Stream side_stream_;  // brings rows of mapped tables while the first kernels run

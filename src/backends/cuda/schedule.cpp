@@ -33,10 +33,6 @@ Scheduler::CostOf Scheduler::op_cost() const {
   };
 }
 
-NormParams Scheduler::norm_params(const std::optional<RmsNorm>& norm) {
-  return norm ? NormParams{vector(norm->gain), norm->epsilon} : NormParams{};
-}
-
 RopeParams Scheduler::rope_params(const std::optional<Rope>& rope) {
   if (!rope) return {};
   RopeParams params{vector(rope->frequencies), rope->magnitude, rope->axis_ends.has_value()};
@@ -60,6 +56,7 @@ Operand Scheduler::scratch_rows(int64_t count, int columns) {
 
 RowCount Scheduler::rows(ValueId value) const {
   const Bucket& bucket = plan_.bucket;
+  if (graph_.values[value].rows == Rows::one) return {&step_.counts->one, 1};
   if (bucket.decode || graph_.values[value].rows == Rows::tokens)
     return {&step_.counts->tokens, bucket.tokens};
   return {&step_.counts->wanted, std::max(bucket.wanted, 1), step_.wanted};

@@ -32,7 +32,9 @@ void Scheduler::add_op(const op::Attention& op) {
                                .arrivals = workspace_.arrivals};
   last_attention_stored_ = op.key ? op.cache : -1;
   if (op.relative_keys) return add(relative_attention, params, "", op_cost());
-  if (plan_.bucket.decode || graph_.values[op.query].rows == Rows::wanted)
+  // For the same bits in every step, an op keeps to one kernel.
+  if ((plan_.bucket.decode && !device_.batch_invariant) ||
+      graph_.values[op.query].rows == Rows::wanted)
     return add_row_attention(params);
   add_span_attention(params);
 }
@@ -47,12 +49,13 @@ bool Scheduler::next_reads_settled_keys() const {
 
 void Scheduler::add_row_attention(AttentionParams params) {
   params.follows_append = previous_.stored_keys;
-  if (params.key.values.data != nullptr && !plan_.bucket.decode) {
+  if (params.key.values.data != nullptr && (!plan_.bucket.decode || device_.batch_invariant)) {
     add(append, params, "append");
     params.key = params.value = {};
     params.follows_append = true;
   }
-  params.partials = scratch_.take(plan_decode_splits(device_, params));
+  if (!device_.batch_invariant)
+    params.partials = scratch_.take(plan_decode_splits(device_, params));
   add(decode_attention, params, "", op_cost());
   previous_.stored_keys = params.key.values.data != nullptr;
 }
@@ -62,11 +65,16 @@ void Scheduler::add_span_attention(AttentionParams params) {
   bool prepares_queries = false;
   if constexpr (kHopperKernels) {
     const int size = params.head_size;
-    if (device_.hopper && size <= kLargestNarrowHead) kernel = hopper_attention;
+    // Only the general kernel's tiles of keys lie in the same places for every tile of queries.
+    const bool hopper = device_.hopper && !device_.batch_invariant;
+    if (hopper && size <= kLargestNarrowHead) kernel = hopper_attention;
     // A short step is done before the wide kernel would have prepared its queries.
-    prepares_queries = device_.hopper && params.rows.capacity > kShortStep &&
-                       size > kLargestNarrowHead && size == padded_head_size(size);
+    prepares_queries = hopper && params.rows.capacity > kShortStep && size >= kLargestNarrowHead &&
+                       size == padded_head_size(size);
     if (prepares_queries) kernel = hopper_wide_attention;
+    params.values_in_place = prepares_queries && graph_.whole_sequences &&
+                             params.value.norm.gain == nullptr &&
+                             params.value.rope.frequencies == nullptr;
   }
   if (!prepares_queries)
     params.queries =

@@ -30,16 +30,29 @@ MatvecParams matvec_shape(WeightStore& weights, const Stack& stack, RowCount row
 
 bool fits_matvec(const Device& device, WeightStore& weights, const op::Linear& linear,
                  RowCount rows) {
+  if (device.batch_invariant || rows.capacity > MatvecParams::kMostRows) return false;
   return matvec_fits(device, matvec_shape(weights, stack_of(linear), rows));
 }
 
 bool fits_matvec(const Device& device, WeightStore& weights, const op::Experts& experts,
                  RowCount rows) {
   const Router router{.active = experts.active};
-  return matvec_fits(device,
+  return !device.batch_invariant &&
+         matvec_fits(device,
                      matvec_shape(weights, up_stack(experts), rows, Mode::spread, router)) &&
          matvec_fits(device,
                      matvec_shape(weights, down_stack(experts), rows, Mode::combine, router));
+}
+
+// In shallow products, storing takes long enough to be worth `hopper_gemm`'s overlap.
+bool is_large(const Matrix& matrix, int rows) {
+  return rows >= 1024 && matrix.tiles >= 128 && matrix.columns >= 2048;
+}
+
+bool takes_large_gemm(const Device& device, const LargeGemmParams& params) {
+  if constexpr (kHopperKernels)
+    return device.hopper && !device.batch_invariant && large_gemm_takes(device, params);
+  return false;
 }
 
 }  // namespace
@@ -55,6 +68,8 @@ bool runs_as_matvec(const Device& device, bool keep_f32, const Graph& graph, con
 
 void Scheduler::add_op(const op::Linear& op) {
   const RowCount count = rows(op.input);
+  const Epilogue epilogue = epilogue_of(op);
+  if (device_.fp8 && add_fp8_product(op, epilogue)) return;
   const Matrix matrix = weights_.matrix(stack_of(op));
   if (fits_matvec(device_, weights_, op, count)) {
     return add_matvec({.matrix = matrix,
@@ -62,14 +77,73 @@ void Scheduler::add_op(const op::Linear& op) {
                        .sum = op.sum ? sum_params(*op.sum) : Sum{},
                        .norm = norm_params(op.norm),
                        .rows = count,
-                       .epilogue = epilogue_of(op)},
+                       .epilogue = epilogue},
                       "", op_cost());
   }
-  const Epilogue epilogue = epilogue_of(op);
+  const void* input = as_bf16(op.input).data;
+  const LargeGemmParams large{matrix, input,   nullptr, {{1, count.capacity}, matrix.columns},
+                              count,  epilogue};
+  if (is_large(matrix, count.capacity) && takes_large_gemm(device_, large))
+    return add_large_gemm(large);
   const int block_rows = dense_block_rows(matrix, count.capacity, epilogue);
-  add_gemm({matrix, as_bf16(op.input).data, count, nullptr, ceil_div(count.capacity, block_rows),
-            block_rows, epilogue},
-           "", op_cost());
+  add_gemm(
+      {matrix, input, count, nullptr, ceil_div(count.capacity, block_rows), block_rows, epilogue},
+      "", op_cost());
+}
+
+// Small matrices would save little, and those at a network's ends lose the most.
+bool Scheduler::add_fp8_product(const op::Linear& op, const Epilogue& epilogue) {
+  constexpr int kSmallestSide = 128;
+  const RowCount count = rows(op.input);
+  const Weight& weight = graph_.weights[op.projections[0].weight];
+  const int columns = width(op.input);
+  if (!is_float(weight.encoding.type) || count.capacity <= MatvecParams::kMostRows ||
+      std::min<int64_t>(weight.rows, columns) < kSmallestSide || columns > Fp8Params::kWidest)
+    return false;
+  Stack stack = stack_of(op);
+  stack.fp8 = true;
+  LargeGemmParams params{.matrix = WeightStore(graph_, false, nullptr).matrix(stack),
+                         .windows = {{1, count.capacity}, columns},
+                         .rows = count,
+                         .epilogue = epilogue};
+  if (!takes_large_gemm(device_, params)) return false;
+  const Fp8Params rounding{count, columns, as_bf16(op.input).data,
+                           scratch_.take(int64_t{count.capacity} * columns),
+                           scratch_.take<float>(count.capacity)};
+  add(round_to_fp8, rounding, "round");
+  params.matrix = weights_.matrix(stack);
+  params.input = rounding.output;
+  params.input_scales = rounding.scales;
+  add_large_gemm(params);
+  return true;
+}
+
+void Scheduler::add_op(const op::Filter& op) {
+  const Stack stack{{op.projection}};
+  const Matrix matrix = weights_.matrix(stack);
+  const void* input = as_bf16(op.input).data;
+  const Windows windows{op.raster, channels(op.input, op.raster), op.taps, op.stride};
+  const auto outputs = static_cast<int>(graph_.weights[op.projection.weight].rows);
+  const Epilogue epilogue{.destinations = {{operand(op.output), outputs}},
+                          .bias = weights_.bias(stack),
+                          .residual = operand(op.residual)};
+  const LargeGemmParams large{matrix,  input, nullptr, windows, {.capacity = op.raster.width},
+                              epilogue};
+  if (takes_large_gemm(device_, large)) return add_large_gemm(large);
+  const auto pixels = static_cast<int>(op.raster.pixels() / op.stride / op.stride);
+  add(filter,
+      GemmParams{.matrix = matrix,
+                 .input = input,
+                 .rows = {.capacity = pixels},
+                 .block_capacity = ceil_div(pixels, kGemmRows),
+                 .block_rows = kGemmRows,
+                 .epilogue = epilogue,
+                 .windows = windows},
+      "", op_cost());
+}
+
+void Scheduler::add_large_gemm(const LargeGemmParams& params) {
+  if constexpr (kHopperKernels) add(large_gemm, params, "", op_cost());
 }
 
 // The highest jobs that occupy most of the GPU without splitting their sums.
@@ -78,7 +152,7 @@ int Scheduler::dense_block_rows(const Matrix& matrix, int rows, const Epilogue& 
     return 2 * ceil_div(matrix.tiles, hopper_gemm_tiles(height)) * ceil_div(rows, height) >
            device_.multiprocessors;
   };
-  if (on_hopper(matrix) && matrix.format.codes == Codes::bf16 && epilogue.can_be_staged() &&
+  if (on_hopper(matrix) && matrix.format.codes == Codes::bf16 && epilogue.can_be_staged(device_) &&
       rows >= 4 * kTallGemmRows && fills(kTallGemmRows))
     return kTallGemmRows;
   return gemm_block_rows(matrix, fills(kWideGemmRows) ? rows : std::min(rows, kGemmRows));
@@ -228,8 +302,8 @@ void Scheduler::add_gemm(GemmParams params, const std::string& part, CostOf cost
   }
   // When there are too few blocks to fill the GPU, several share each sum.
   constexpr int kFewestSlabs = 4;
-  params.splits =
-      std::clamp(std::min(room / blocks, matrix.slabs / kFewestSlabs), 1, GemmParams::kMostSplits);
+  const int most_splits = device_.batch_invariant ? 1 : GemmParams::kMostSplits;
+  params.splits = std::clamp(std::min(room / blocks, matrix.slabs / kFewestSlabs), 1, most_splits);
   if (params.splits == 1) return add(kernel, params, part, std::move(cost));
   const int64_t rows = int64_t{params.block_capacity} * params.block_rows;
   params.partial_sums = scratch_.take<float>(rows * matrix.tiles * kTileRows * params.splits);

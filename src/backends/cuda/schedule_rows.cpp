@@ -1,5 +1,6 @@
 // The ops that take no product with a matrix or a cache.
 #include "backends/cuda/kernels/embed.h"
+#include "backends/cuda/kernels/pictures.h"
 #include "backends/cuda/scheduler.h"
 
 namespace quern::cuda {
@@ -22,13 +23,15 @@ void Scheduler::add_op(const op::Supply& op) {
                         .rows = rows(op.output),
                         .width = width(op.output),
                         .input = operand(op.rest),
-                        .second = {workspace_.supplied, op.element == Element::f32},
-                        .output = operand(op.output)});
+                        .second = {workspace_.ports[op.port].rows, op.element == Element::f32},
+                        .output = operand(op.output),
+                        .port = op.port});
 }
 
 void Scheduler::add_op(const op::Norm& op) {
-  const Sum sum{
-      .right = operand(op.input), .norm = norm_params(op.norm), .output = operand(op.output)};
+  const Sum sum{.right = operand(op.input),
+                .norm = norm_params(op.norm, op.modulation),
+                .output = operand(op.output)};
   NormalizeParams params{rows(op.output), width(op.output), columns(op.norm.gain), sum};
   params.bounds = op.bounds;
   add(normalize, params);
@@ -86,6 +89,33 @@ void Scheduler::add_op(const op::Multiply& op) {
   add(multiply, map_params(op.left, op.output, op.right));
 }
 
+void Scheduler::add_op(const op::Modulate& op) {
+  add_modulation(map_params(op.input, op.output), op.modulation, "");
+}
+
+void Scheduler::add_modulation(MapParams params, const Modulation& modulation,
+                               const std::string& part) {
+  params.second = operand(modulation.source);
+  params.second_column = modulation.column;
+  params.form = modulation.form;
+  add(modulate, params, part);
+}
+
+// The factors are the same for every row, so they go into a copy of the gain.
+NormParams Scheduler::norm_params(const std::optional<RmsNorm>& norm,
+                                  const std::optional<Modulation>& modulation) {
+  if (!norm) return {};
+  if (!modulation) return {vector(norm->gain), norm->epsilon};
+  const int size = columns(norm->gain);
+  auto* gain = scratch_.take<float>(size);
+  add_modulation({.rows = rows(modulation->source),
+                  .width = size,
+                  .input = {const_cast<float*>(vector(norm->gain)), true},
+                  .output = {gain, true}},
+                 *modulation, "gain");
+  return {gain, norm->epsilon};
+}
+
 void Scheduler::add_op(const op::Add& op) {
   if (!op.right_norm && !op.next) {
     MapParams params = map_params(op.left, op.output, op.right);
@@ -96,7 +126,7 @@ void Scheduler::add_op(const op::Add& op) {
                          op.right_norm ? columns(op.right_norm->gain) : width(op.output),
                          sum_params(op)};
   if (op.next) {
-    params.next = norm_params(op.next->norm);
+    params.next = norm_params(op.next->norm, op.next->modulation);
     params.next_output = operand(op.next->output);
     params.bounds = op.next->bounds;
   }
@@ -107,6 +137,27 @@ void Scheduler::add_op(const op::Convolve& op) {
   add(convolve,
       ConvolveParams{step_, rows(op.output), op.kernel, operand(op.input), width(op.input),
                      vector(op.weight), operand(op.output), width(op.output)});
+}
+
+void Scheduler::add_op(const op::Enlarge& op) {
+  add(enlarge, EnlargeParams{op.raster, channels(op.input, op.raster), operand(op.input),
+                             operand(op.output)});
+}
+
+void Scheduler::add_op(const op::GroupNorm& op) {
+  GroupNormParams params{.pixels = static_cast<int>(op.raster.pixels()),
+                         .channels = columns(op.gain),
+                         .groups = op.groups,
+                         .input = operand(op.input),
+                         .gain = vector(op.gain),
+                         .bias = vector(op.bias),
+                         .epsilon = op.epsilon,
+                         .silu = op.silu,
+                         .output = operand(op.output),
+                         .arrivals = workspace_.arrivals};
+  params.moments = scratch_.take<float>(2 * op.groups * (group_norm_blocks(device_) + 1));
+  add(measure_groups, params, "measure");
+  add(normalize_groups, params);
 }
 
 void Scheduler::add_op(const op::Narrow& op) {
@@ -134,8 +185,8 @@ MapParams Scheduler::map_params(ValueId input, ValueId output,
 }
 
 Sum Scheduler::sum_params(const op::Add& op) {
-  return {operand(op.left), operand(op.right), norm_params(op.right_norm), op.factor,
-          operand(op.output)};
+  return {operand(op.left), operand(op.right), norm_params(op.right_norm, op.right_modulation),
+          op.factor, operand(op.output)};
 }
 
 // For the kernels that take their input as it is.

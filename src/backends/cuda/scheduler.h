@@ -31,15 +31,24 @@ class Scheduler {
   void add_op(const op::Clamp& op);
   void add_op(const op::Scale& op);
   void add_op(const op::Multiply& op);
+  void add_op(const op::Modulate& op);
   void add_op(const op::Add& op);
   void add_op(const op::Convolve& op);
+  void add_op(const op::Enlarge& op);
+  void add_op(const op::GroupNorm& op);
   void add_op(const op::Narrow& op);
   void add_op(const op::Pool& op);
   MapParams map_params(ValueId input, ValueId output, std::optional<ValueId> second = {}) const;
+  void add_modulation(MapParams params, const Modulation& modulation, const std::string& part);
+  NormParams norm_params(const std::optional<RmsNorm>& norm,
+                         const std::optional<Modulation>& modulation = {});
   Sum sum_params(const op::Add& op);
   Operand as_bf16(ValueId value);
 
   void add_op(const op::Linear& op);
+  bool add_fp8_product(const op::Linear& op, const Epilogue& epilogue);
+  void add_op(const op::Filter& op);
+  void add_large_gemm(const LargeGemmParams& params);
   void add_op(const op::Experts& op);
   void add_expert_matvecs(const op::Experts& op, const Router& router, const Epilogue& up);
   void add_expert_gemms(const op::Experts& op, const Router& router, const Epilogue& up);
@@ -72,7 +81,6 @@ class Scheduler {
     return op_ + 1 < std::ssize(plan_.ops) ? std::get_if<T>(&plan_.ops[op_ + 1]) : nullptr;
   }
 
-  NormParams norm_params(const std::optional<RmsNorm>& norm);
   RopeParams rope_params(const std::optional<Rope>& rope);
   /// Null for no weight.
   const float* vector(std::optional<WeightId> weight);
@@ -80,6 +88,9 @@ class Scheduler {
   Operand scratch_rows(int64_t count, int columns);
   RowCount rows(ValueId value) const;
   int width(ValueId value) const { return graph_.values[value].width; }
+  int channels(ValueId picture, const Raster& raster) const {
+    return static_cast<int>(int64_t{plan_.bucket.tokens} * width(picture) / raster.pixels());
+  }
   int columns(WeightId weight) const { return static_cast<int>(graph_.weights[weight].columns); }
 
   const Program& program_;

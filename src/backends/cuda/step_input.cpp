@@ -54,7 +54,8 @@ StepInput::StepInput(uint8_t* base, const Program& program, const Plan& plan)
            .draws = memory.take<Draw>(bucket_.wanted),
            .pool_starts = take_if(has_op<op::Pool>(plan.ops), bucket_.wanted),
            .coordinates = take_if(reads_coordinates(graph), bucket_.tokens * kAxes),
-           .supplied_until = take_if(has_op<op::Supply>(plan.ops), bucket_.tokens),
+           .supplied_ports = take_if(has_op<op::Supply>(plan.ops), bucket_.tokens),
+           .block_ends = take_if(has_op<op::Supply>(plan.ops), bucket_.tokens),
            .origins = memory.take<int32_t>(groups * spans),
            // The page tables come last, because only their length varies much.
            .pages = memory.take<int32_t>(groups * program.capacity.page_entries),
@@ -89,7 +90,7 @@ std::span<const uint8_t> StepInput::write(const Batch& batch) const {
   if (step_.coordinates != nullptr)
     std::ranges::copy(batch.coordinates,
                       reinterpret_cast<Coordinates*>(writable(step_.coordinates)));
-  if (step_.supplied_until != nullptr) write_supplied(batch);
+  if (step_.supplied_ports != nullptr) write_supplied(batch);
 
   int32_t* origins = writable(step_.origins);
   int32_t* pages = writable(step_.pages);
@@ -124,11 +125,14 @@ void StepInput::check(const Batch& batch) const {
 }
 
 void StepInput::write_supplied(const Batch& batch) const {
-  int32_t* until = writable(step_.supplied_until);
-  std::fill_n(until, batch.tokens.size(), -1);
+  int32_t* ports = writable(step_.supplied_ports);
+  int32_t* block_ends = writable(step_.block_ends);
+  std::fill_n(ports, batch.tokens.size(), 0);
+  std::fill_n(block_ends, batch.tokens.size(), -1);
   for (const Supplied& run : batch.supplied) {
     const int end = run.first_row + run.count;
-    for (int row = run.first_row; row < end; ++row) until[row] = run.block ? end - 1 : row;
+    for (int row = run.first_row; row < end; ++row) ports[row] |= 1 << run.port;
+    if (run.block) std::fill_n(block_ends + run.first_row, run.count, end - 1);
   }
 }
 
@@ -157,15 +161,6 @@ int64_t step_capacity(const Program& program) {
   for (const Plan& plan : program.plans)
     bytes = std::max(bytes, StepInput(nullptr, program, plan).capacity());
   return bytes;
-}
-
-int64_t supplied_row_bytes(const Graph& graph) {
-  for (const Op& op : graph.ops) {
-    if (const auto* supply = std::get_if<op::Supply>(&op))
-      return int64_t{graph.values[supply->output].width} *
-             (supply->element == Element::f32 ? 4 : 1);
-  }
-  return 0;
 }
 
 }  // namespace quern::cuda

@@ -49,7 +49,4 @@ class StepInput {
 /// The most bytes that a batch of any plan takes.
 int64_t step_capacity(const Program& program);
 
-/// The bytes of each row that batches supply; 0 if the graph takes none.
-int64_t supplied_row_bytes(const Graph& graph);
-
 }  // namespace quern::cuda

@@ -34,6 +34,8 @@ void add_chunks(const std::vector<const Weight*>& sources, const Matrix& matrix,
       Matrix target = matrix;
       target.data = matrix.tile(expert, first_tile + tiles_for(first));
       target.tiles = tiles_for(count);
+      if (target.row_scales != nullptr)
+        target.row_scales += int64_t{first_tile} * kTileRows + first;
       chunks.push_back(
           {sources,
            expert,
@@ -59,7 +61,7 @@ class Uploader {
     }
     copy_bytes(launch_.stream, staging_, host_, chunk.bytes());
     params.source = staging_;
-    repack(launch_, params);
+    (params.target.format.codes == Codes::e4m3 ? repack_fp8 : repack)(launch_, params);
     finish(launch_.stream);
   }
 
@@ -88,18 +90,23 @@ int WeightStore::tile_count(const Stack& stack) const {
 }
 
 Matrix WeightStore::matrix(const Stack& stack) {
-  Key key{{}, stack.alternating};
-  for (const Projection& part : stack.parts) key.first.push_back(part.weight);
+  Key key{{}, stack.alternating, stack.fp8};
+  for (const Projection& part : stack.parts) key.ids.push_back(part.weight);
   const auto [entry, added] = matrices_.try_emplace(key);
   Matrix& matrix = entry->second;
   if (added) {
-    const Weight& weight = graph_.weights[key.first[0]];
+    const Weight& weight = graph_.weights[key.ids[0]];
     const auto columns = static_cast<int>(weight.columns);
     matrix = {.format = format_of(weight.encoding, keep_f32_),
               .experts = static_cast<int>(weight.matrices),
               .tiles = tile_count(stack),
               .slabs = ceil_div(columns, kSlabColumns),
               .columns = columns};
+    if (stack.fp8) {
+      matrix.format = {Codes::e4m3, Scales::none, kTileRows * kSlabRowBytes};
+      matrix.slabs = ceil_div(columns, kSlabRowBytes);
+      matrix.row_scales = memory_.take<float>(int64_t{matrix.tiles} * kTileRows);
+    }
     matrix.data = memory_.take(matrix.tile_bytes() * matrix.tiles * matrix.experts);
   }
   return matrix;
@@ -111,7 +118,7 @@ const float* WeightStore::bias(const Stack& stack) {
     return nullptr;
   Key key{{}, stack.alternating};
   for (const Projection& part : stack.parts)
-    key.first.insert(key.first.end(), {part.weight, part.bias.value_or(-1)});
+    key.ids.insert(key.ids.end(), {part.weight, part.bias.value_or(-1)});
   const int64_t count =
       graph_.weights[stack.parts[0].weight].matrices * tile_count(stack) * kTileRows;
   return add_vector(key, count, [this, stack] { return stacked_bias(stack); });
@@ -148,8 +155,8 @@ std::vector<float> WeightStore::stacked_bias(const Stack& stack) const {
 void WeightStore::upload(const Device& device, int threads, const Progress& progress) const {
   std::vector<Chunk> chunks;
   for (const auto& [key, matrix] : matrices_) {
-    const auto& [ids, alternating] = key;
-    if (alternating) {
+    const std::vector<WeightId>& ids = key.ids;
+    if (key.alternating) {
       add_chunks({&graph_.weights[ids[0]], &graph_.weights[ids[1]]}, matrix, 0, chunks);
       continue;
     }

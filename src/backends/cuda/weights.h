@@ -16,6 +16,7 @@ namespace quern::cuda {
 struct Stack {
   std::vector<Projection> parts;
   bool alternating = false;
+  bool fp8 = false;  // floats, to be rounded
 };
 
 /// Gives each weight a place on the device when it is first asked for, and later fills them all.
@@ -33,7 +34,13 @@ class WeightStore {
   void upload(const Device& device, int threads, const Progress& progress) const;
 
  private:
-  using Key = std::pair<std::vector<WeightId>, bool>;
+  struct Key {
+    std::vector<WeightId> ids;
+    bool alternating = false;
+    bool fp8 = false;
+
+    auto operator<=>(const Key&) const = default;
+  };
   struct Vector {
     float* target;
     std::function<std::vector<float>()> values;

@@ -19,16 +19,18 @@ struct Workspace {
   int64_t zeroed_bytes;  // from `arrivals` on
 
   uint8_t* step;
-  uint8_t* supplied;  // each row at its token's place
+
   Adjustment* adjustments;
   int32_t* drawn_tokens;
   uint8_t* arena;
+  struct Port {
+    uint8_t* rows;  // each at its token's place
+    int64_t row_bytes;
+  };
+  std::vector<Port> ports;
   std::vector<std::pair<uint8_t*, uint8_t*>> caches;  // keys and values
   int64_t cache_bytes = 0;
   uint8_t* scratch;  // for one op at a time; it runs to the end of the allocation
 };
-
-/// The most rows that any plan can draw from.
-int most_draws(const Program& program);
 
 }  // namespace quern::cuda

@@ -97,8 +97,9 @@ __global__ __launch_bounds__(kThreads,
   }
   const int first = key_run * kHeadsAtOnce;
   HeadRun<Padded> keys(params.key, params.head_size, token, params.kv_heads, first);
-  HeadRun<Padded> values(params.value, params.head_size, token, params.kv_heads, first);
   const int position = step.position(token);
+  const bool stays = value_stays_in_place(params, step.spans[step.span_of_row[token]], position);
+  HeadRun<Padded> values(params.value, params.head_size, token, stays ? 0 : params.kv_heads, first);
   const int row = CachedHead(params, step.span_of_row[token], first).row(position);
   keys.write(step, token, position, target(params.key_cache, row), kPageSize * Padded);
   values.write(step, token, position, target(params.value_cache, row), kPageSize * Padded);

@@ -49,6 +49,10 @@ struct AttentionParams {
 
   void* queries = nullptr;  // if `append` is to prepare them: bf16 [rows, heads, padded]
 
+  // For whole sequences whose values need no transform: `hopper_wide_attention` reads them from the
+  // step's rows, and `append` leaves them there.
+  bool values_in_place = false;
+
   bool follows_append = false;  // so `decode_attention` cannot read the cache ahead
   // Blocks of `decode_attention` that share a sequence's keys leave their parts here.
   int splits = 1;
@@ -62,7 +66,7 @@ void append(const Launch& launch, const AttentionParams& params);
 void prompt_attention(const Launch& launch, const AttentionParams& params);
 constexpr int kLargestNarrowHead = 128;
 void hopper_attention(const Launch& launch, const AttentionParams& params);
-/// For heads of just 256 or 512. It prepares its own queries.
+/// For heads of just 128, 256 or 512. It prepares its own queries.
 void hopper_wide_attention(const Launch& launch, const AttentionParams& params);
 
 /// Sets `splits` so that the GPU is full, and gives the bytes that `partials` needs.

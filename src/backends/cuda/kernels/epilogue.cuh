@@ -153,7 +153,7 @@ struct GemmPart {
 QUERN_DEVICE GemmPart gemm_part(const GemmParams& params, int block, int split) {
   if (params.blocks != nullptr) return {params.blocks[block], block, split};
   const int first = block * params.block_rows;
-  return {{0, first, min(params.block_rows, *params.rows.actual - first)}, block, split};
+  return {{0, first, min(params.block_rows, params.rows.count() - first)}, block, split};
 }
 
 /// Partial sums are [row block][tile][eight rows][split][lane].

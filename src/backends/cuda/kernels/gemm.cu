@@ -34,8 +34,92 @@ QUERN_DEVICE void copy_slab_async(uint32_t shared, const uint8_t* global, int sl
   }
 }
 
+constexpr int kRowsAtOnce = kThreads / 8;
+
+// These two have the block copy one slab of inputs after another; a thread takes eight columns of
+// every sixteenth row. Rows past the count keep stale bytes, which reach only sums that are never
+// stored.
+class PlainRows {
+ public:
+  QUERN_DEVICE PlainRows(const GemmParams& params, const RowBlock& rows)
+      : width_(params.matrix.columns),
+        count_(rows.count),
+        first_(static_cast<const Bf16*>(params.input) +
+               int64_t{rows.first + threadIdx.x / 8} * width_) {}
+
+  QUERN_DEVICE void request(uint8_t* shared, int column) const {
+    const bool present = column < width_;
+    uint32_t target = shared_address(shared);
+    const Bf16* source = first_ + (present ? column : 0);
+#pragma unroll 1
+    for (int row = threadIdx.x / 8; row < count_; row += kRowsAtOnce) {
+      copy_async(target, source, present);
+      target += kRowsAtOnce * kInputRowBytes;
+      source += kRowsAtOnce * width_;
+    }
+  }
+
+ private:
+  int width_;
+  int count_;
+  const Bf16* first_;
+};
+
+class WindowRows {
+ public:
+  QUERN_DEVICE WindowRows(const GemmParams& params, const RowBlock& rows)
+      : windows_(params.windows), input_(static_cast<const Bf16*>(params.input)) {
+    const int width = windows_.raster.width / windows_.stride;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const int pixel = rows.first + threadIdx.x / 8 + i * kRowsAtOnce;
+      corners_[i] = {pixel % width * windows_.stride - windows_.before(),
+                     pixel / width * windows_.stride - windows_.before()};
+    }
+  }
+
+  QUERN_DEVICE void request(uint8_t* shared, int column) const {
+    const auto target = [&](int row) { return shared + row * kRowsAtOnce * kInputRowBytes; };
+    if (windows_.channels % 8 == 0) {
+      return for_each_row(column, [&](int row, const Bf16* source) {
+        copy_async(shared_address(target(row)), source != nullptr ? source : input_,
+                   source != nullptr);
+      });
+    }
+#pragma unroll 1
+    for (int i = 0; i < 8; ++i) {
+      for_each_row(column + i, [&](int row, const Bf16* source) {
+        reinterpret_cast<Bf16*>(target(row))[i] = source != nullptr ? *source : Bf16{};
+      });
+    }
+  }
+
+ private:
+  static constexpr int kRows = kGemmRows / kRowsAtOnce;
+
+  // Gives `use` each row's number in that column; null stands for zero.
+  template <typename Use>
+  QUERN_DEVICE void for_each_row(unsigned column, Use use) const {
+    const auto [height, width] = windows_.raster;
+    const unsigned tap = column / windows_.channels;
+    const Bf16* channel = input_ + (column - tap * windows_.channels);
+    const bool present = tap < windows_.taps * windows_.taps;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const unsigned x = corners_[i].x + tap % 3;
+      const unsigned y = corners_[i].y + tap / 3;
+      const bool inside = present && x < width && y < height;
+      use(i, inside ? channel + int64_t{y * width + x} * windows_.channels : nullptr);
+    }
+  }
+
+  const Windows& windows_;
+  const Bf16* input_;
+  int2 corners_[kRows];
+};
+
 // A stage is one slab of inputs, then one slab of each tile.
-template <Codes C>
+template <Codes C, typename Inputs>
 class Pipeline {
  public:
   QUERN_DEVICE Pipeline(const GemmParams& params, const RowBlock& rows, int first_tile,
@@ -46,9 +130,8 @@ class Pipeline {
         stage_bytes_(kInputBytes + kGemmTiles * slab_bytes_),
         weights_offset_(kInputBytes + warp_index() * kWarpTiles * slab_bytes_),
         row_count_(rows.count),
-        column_(first_slab * kSlabColumns + threadIdx.x % 8 * 8) {
-    inputs_ = static_cast<const Bf16*>(params.input) +
-              int64_t{rows.first + threadIdx.x / 8} * matrix_.columns;
+        column_(first_slab * kSlabColumns + threadIdx.x % 8 * 8),
+        inputs_(params, rows) {
 #pragma unroll
     for (int i = 0; i < kWarpTiles; ++i) {
       weights_[i] = matrix_.tile(rows.expert, min(first_tile + i, matrix_.tiles - 1)) +
@@ -66,19 +149,10 @@ class Pipeline {
     }
   }
 
-  // Rows past the count keep stale bytes, which reach only sums that are never stored.
   QUERN_DEVICE void request_inputs(int stage) {
-    constexpr int kRowsAtOnce = kThreads / 8;
-    const bool present = column_ < matrix_.columns;
-    uint32_t target = shared_address(shared_) + stage * stage_bytes_ +
-                      swizzled(threadIdx.x / 8, threadIdx.x % 8, kInputRowBytes);
-    const Bf16* source = inputs_ + (present ? column_ : 0);
-#pragma unroll 1
-    for (int row = threadIdx.x / 8; row < row_count_; row += kRowsAtOnce) {
-      copy_async(target, source, present);
-      target += kRowsAtOnce * kInputRowBytes;
-      source += kRowsAtOnce * matrix_.columns;
-    }
+    inputs_.request(
+        shared_ + stage * stage_bytes_ + swizzled(threadIdx.x / 8, threadIdx.x % 8, kInputRowBytes),
+        column_);
     column_ += kSlabColumns;
   }
 
@@ -118,11 +192,12 @@ class Pipeline {
   int weights_offset_;
   int row_count_;
   int column_;
-  const Bf16* inputs_;
+  Inputs inputs_;
   const uint8_t* weights_[kWarpTiles];
 };
 
-template <Codes C>
+// The grid's first axis counts groups of tiles within row blocks, and its second splits.
+template <Codes C, typename Inputs>
 __global__ __launch_bounds__(kThreads, term_count(C) == 1 ? 3 : 2) void gemm_kernel(
     const __grid_constant__ GemmParams params, uint64_t* stamp) {
   extern __shared__ __align__(128) uint8_t shared[];
@@ -130,15 +205,16 @@ __global__ __launch_bounds__(kThreads, term_count(C) == 1 ? 3 : 2) void gemm_ker
   // The kernel before may be the one that lists the row blocks.
   const bool routed = params.blocks != nullptr;
   if (routed) await_inputs(stamp);
-  const GemmPart part = gemm_part(params, blockIdx.y, blockIdx.z);
+  const unsigned groups = ceil_div(params.matrix.tiles, kGemmTiles);
+  const GemmPart part = gemm_part(params, blockIdx.x / groups, blockIdx.y);
   const RowBlock& rows = part.rows;
   if (rows.count <= 0) return await_inputs(routed ? nullptr : stamp);
 
-  const int first_tile = blockIdx.x * kGemmTiles + warp_index() * kWarpTiles;
+  const int first_tile = blockIdx.x % groups * kGemmTiles + warp_index() * kWarpTiles;
   const bool has_tiles = first_tile < params.matrix.tiles;
-  const int first_slab = params.matrix.slabs * blockIdx.z / params.splits;
-  const int slabs = params.matrix.slabs * (blockIdx.z + 1) / params.splits - first_slab;
-  Pipeline<C> pipeline(params, rows, first_tile, first_slab, shared);
+  const int first_slab = params.matrix.slabs * blockIdx.y / params.splits;
+  const int slabs = params.matrix.slabs * (blockIdx.y + 1) / params.splits - first_slab;
+  Pipeline<C, Inputs> pipeline(params, rows, first_tile, first_slab, shared);
   for (int stage = 0; has_tiles && stage < min(kStages - 1, slabs); ++stage)
     pipeline.request_weights(stage);
   if (!routed) await_inputs(stamp);
@@ -164,15 +240,25 @@ __global__ __launch_bounds__(kThreads, term_count(C) == 1 ? 3 : 2) void gemm_ker
     write_tile(params, part, first_tile + i, sums[i], kSumScale<C>);
 }
 
+template <Codes C, typename Inputs>
+void launch_gemm(const Launch& launch, const GemmParams& params) {
+  const int shared_bytes =
+      stage_count(C) * (kInputBytes + kGemmTiles * params.matrix.format.slab_bytes);
+  const dim3 grid(ceil_div(params.matrix.tiles, kGemmTiles) * params.block_capacity, params.splits);
+  launch_kernel(launch, gemm_kernel<C, Inputs>, grid, kThreads, shared_bytes, params);
+}
+
 }  // namespace
 
 void gemm(const Launch& launch, const GemmParams& params) {
-  const Format& format = params.matrix.format;
-  const int shared_bytes =
-      stage_count(format.codes) * (kInputBytes + kGemmTiles * format.slab_bytes);
-  const dim3 grid(ceil_div(params.matrix.tiles, kGemmTiles), params.block_capacity, params.splits);
-  with_codes(format.codes, [&](auto codes) {
-    launch_kernel(launch, gemm_kernel<codes.value>, grid, kThreads, shared_bytes, params);
+  with_codes(params.matrix.format.codes,
+             [&](auto codes) { launch_gemm<codes.value, PlainRows>(launch, params); });
+}
+
+void filter(const Launch& launch, const GemmParams& params) {
+  with_codes(params.matrix.format.codes, [&](auto codes) {
+    if constexpr (code_bits(codes.value) >= 16)
+      launch_gemm<codes.value, WindowRows>(launch, params);
   });
 }
 

@@ -180,6 +180,12 @@ class CachedHead {
   int kv_head_;
 };
 
+/// Only whole pages do, since the rows after a sequence may hold a NaN.
+QUERN_DEVICE bool value_stays_in_place(const AttentionParams& params, const Span& span,
+                                       int position) {
+  return params.values_in_place && (position | (kPageSize - 1)) < span.count;
+}
+
 template <int Padded>
 QUERN_DEVICE Bf16* head_at(void* heads, int64_t row) {
   return static_cast<Bf16*>(heads) + row * Padded;

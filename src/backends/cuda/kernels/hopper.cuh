@@ -21,6 +21,25 @@ QUERN_DEVICE void copy_box(uint32_t shared, const CUtensorMap& map, int row, int
       : "memory");
 }
 
+/// For a map with planes. With `both`, the box goes to that place in both blocks of the cluster.
+QUERN_DEVICE void copy_box(uint32_t shared, const CUtensorMap& map, int plane, int row, int byte,
+                           uint32_t barrier, bool both) {
+  asm volatile(
+      "{ .reg .pred p; .reg .b16 pair; setp.ne.b32 p, %6, 0; mov.b16 pair, 3;"
+      "@p cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], pair;"
+      "@!p cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4}], [%5]; }" ::"r"(shared),
+      "l"(&map), "r"(byte / TensorBox::kWordBytes), "r"(row), "r"(plane), "r"(barrier),
+      "r"(int{both})
+      : "memory");
+}
+
+/// Every thread of the cluster calls this.
+QUERN_DEVICE void synchronize_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
 /// Brings a box as far as L2.
 QUERN_DEVICE void prefetch_box(const CUtensorMap& map, int row, int byte) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
@@ -95,6 +114,14 @@ QUERN_DEVICE void pin(uint32_t (&registers)[Blocks][4]) {
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
+#define QUERN_120_SUMS                                                                         \
+  QUERN_64_SUMS                                                                                \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, "              \
+  "%79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, " \
+  "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "    \
+  "%112, %113, %114, %115, %116, %117, %118, %119"
+#define QUERN_128_SUMS QUERN_120_SUMS ", %120, %121, %122, %123, %124, %125, %126, %127"
+
 // sums[64 x 8 blocks] += a[64 x 16] b, with each warp's 16 rows laid out as for `mma`. The rows of
 // b's tile are the result's columns, or if `Transposed` the 16 terms of the sum.
 template <bool Transposed = false>
@@ -134,28 +161,43 @@ QUERN_DEVICE void wgmma(float (&sums)[16][4], const uint32_t (&a)[4], uint64_t b
 }
 
 QUERN_DEVICE void wgmma(float (&sums)[32][4], const uint32_t (&a)[4], uint64_t b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" QUERN_64_SUMS
-      ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-      ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-      ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-      ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, "
-      "%127"
-      "}, {%128, %129, %130, %131}, %132, 1, 1, 1, 0;"
-      : QUERN_16_BLOCKS(0), QUERN_16_BLOCKS(16)
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+  asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" QUERN_128_SUMS
+               "}, {%128, %129, %130, %131}, %132, 1, 1, 1, 0;"
+               : QUERN_16_BLOCKS(0), QUERN_16_BLOCKS(16)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
-// With `a` in shared memory too.
-QUERN_DEVICE void wgmma(float (&sums)[16][4], uint64_t a, uint64_t b, bool accumulate) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %66, 0;"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" QUERN_64_SUMS
-      "}, %64, %65, p, 1, 1, 0, 0; }"
-      : QUERN_16_BLOCKS(0)
-      : "l"(a), "l"(b), "r"(int{accumulate}));
-}
+// With `a` in shared memory too. A step is 32 bytes of each row, so 32 columns of e4m3.
+#define QUERN_SHARED_WGMMA(columns, list, a_and_b, flag, ...)                              \
+  template <bool Fp8 = false>                                                              \
+  QUERN_DEVICE void wgmma(float (&sums)[(columns) / 8][4], uint64_t a, uint64_t b,         \
+                          bool accumulate) {                                               \
+    if constexpr (Fp8) {                                                                   \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag                                  \
+                   ", 0;"                                                                  \
+                   "wgmma.mma_async.sync.aligned.m64n" #columns "k32.f32.e4m3.e4m3 {" list \
+                   "}, " a_and_b ", p, 1, 1; }"                                            \
+                   : __VA_ARGS__                                                           \
+                   : "l"(a), "l"(b), "r"(int{accumulate}));                                \
+    } else {                                                                               \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag                                  \
+                   ", 0;"                                                                  \
+                   "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.bf16.bf16 {" list \
+                   "}, " a_and_b ", p, 1, 1, 0, 0; }"                                      \
+                   : __VA_ARGS__                                                           \
+                   : "l"(a), "l"(b), "r"(int{accumulate}));                                \
+    }                                                                                      \
+  }
+QUERN_SHARED_WGMMA(128, QUERN_64_SUMS, "%64, %65", "%66", QUERN_16_BLOCKS(0))
+QUERN_SHARED_WGMMA(240, QUERN_120_SUMS, "%120, %121", "%122", QUERN_16_BLOCKS(0),
+                   QUERN_4_BLOCKS(16), QUERN_4_BLOCKS(20), QUERN_4_BLOCKS(24), QUERN_SUMS(28),
+                   QUERN_SUMS(29))
+QUERN_SHARED_WGMMA(256, QUERN_128_SUMS, "%128, %129", "%130", QUERN_16_BLOCKS(0),
+                   QUERN_16_BLOCKS(16))
 
+#undef QUERN_SHARED_WGMMA
+#undef QUERN_128_SUMS
+#undef QUERN_120_SUMS
 #undef QUERN_16_BLOCKS
 #undef QUERN_4_BLOCKS
 #undef QUERN_64_SUMS

@@ -226,7 +226,8 @@ void launch_shape(const Launch& launch, const GemmParams& params) {
 
   const int tile_bytes = S::kStageSlabs * matrix.format.slab_bytes;
   const int stage_bytes = round_up(S::kInputBytes + S::kTiles * tile_bytes, kSwizzleBytes);
-  const bool staged = S::kWide && params.splits == 1 && params.epilogue.can_be_staged();
+  const bool staged =
+      S::kWide && params.splits == 1 && params.epilogue.can_be_staged(launch.device);
   const int staged_bytes = staged ? S::Staged::kBytes : 0;
   const int stages = std::min(
       (launch.device.shared_bytes / S::kResidentBlocks - 1024 - staged_bytes) / stage_bytes,

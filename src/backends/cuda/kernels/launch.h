@@ -22,6 +22,9 @@ struct Device {
   int shared_bytes = 0;  // for one block
   bool overlap = false;  // a kernel may start while the one before it runs (sm_90 and up)
   bool hopper = false;   // wgmma and the tensor copy engine
+  // See BackendOptions.
+  bool fp8 = false;
+  bool batch_invariant = false;
 };
 
 struct Launch {
@@ -38,10 +41,11 @@ struct Operand {
 
 /// A number of rows that is known only on the device, so that a captured launch serves any batch.
 struct RowCount {
-  const int* actual = nullptr;
+  const int* actual = nullptr;  // null for a picture's pixels, which are always `capacity`
   int capacity = 0;
   const int32_t* tokens = nullptr;  // that the rows belong to; null when each token has one
 
+  QUERN_SHARED int count() const { return actual != nullptr ? *actual : capacity; }
   QUERN_SHARED int token(int row) const { return tokens != nullptr ? tokens[row] : row; }
 };
 

@@ -1,6 +1,6 @@
-// Products of packed matrices and rows of activations. Three kernels share one epilogue:
-// `matvec` for up to eight rows, `gemm` for any number on any GPU, and `hopper_gemm` in its place
-// on Hopper.
+// Products of packed matrices and rows of activations: `matvec` for up to eight rows, `gemm` for
+// any number on any GPU, `hopper_gemm` in its place on Hopper, and there `large_gemm` for the
+// largest.
 #pragma once
 
 #include <cstdint>
@@ -36,8 +36,9 @@ struct Epilogue {
   int up_width = 0;
   int up_column = 0;
 
-  /// Whether the results may pass through shared memory as bf16.
-  bool can_be_staged() const {
+  /// Whether the results may pass through shared memory as bf16, which rounds gates once more.
+  bool can_be_staged(const Device& device) const {
+    if (gated && device.batch_invariant) return false;
     for (int i = 0; i < destination_count; ++i) {
       if (destinations[i].output.f32 || destinations[i].width % 8 != 0) return false;
     }
@@ -71,6 +72,17 @@ struct MatvecParams {
 bool matvec_fits(const Device& device, const MatvecParams& params);
 void matvec(const Launch& launch, const MatvecParams& params);
 
+/// Makes a product a filter: its rows are the result's pixels, and its columns their windows.
+struct Windows {
+  Raster raster;  // of the input
+  int channels = 0;
+  int taps = 1;
+  int stride = 1;
+
+  /// How far a window starts before its pixel.
+  QUERN_SHARED int before() const { return stride == 1 ? taps / 2 : 0; }
+};
+
 struct GemmParams {
   static constexpr int kMostSplits = 12;
 
@@ -84,11 +96,15 @@ struct GemmParams {
 
   int splits = 1;                // blocks that share a sum over columns
   void* partial_sums = nullptr;  // where they leave their parts for `sum_splits`
+  Windows windows;               // for `filter` alone
 };
 
 constexpr int kGemmRows = 64;
 constexpr int kGemmTiles = 8;
 void gemm(const Launch& launch, const GemmParams& params);
+
+/// The same, for float codes and with no splits.
+void filter(const Launch& launch, const GemmParams& params);
 
 constexpr int kNarrowGemmRows = 16;
 constexpr int kWideGemmRows = 128;
@@ -98,6 +114,29 @@ QUERN_SHARED constexpr int hopper_gemm_tiles(int block_rows) {
 }
 /// For blocks of any of the four heights, and codes of one term.
 void hopper_gemm(const Launch& launch, const GemmParams& params);
+
+/// A plain product is a filter of one tap over one line.
+struct LargeGemmParams {
+  Matrix matrix;                        // bf16 or e4m3
+  const void* input = nullptr;          // the same
+  const float* input_scales = nullptr;  // for e4m3: one for each row
+  Windows windows;
+  RowCount rows;  // in each line
+  Epilogue epilogue;
+};
+bool large_gemm_takes(const Device& device, const LargeGemmParams& params);
+void large_gemm(const Launch& launch, const LargeGemmParams& params);
+
+struct Fp8Params {
+  static constexpr int kWidest = 12288;
+
+  RowCount rows;
+  int width = 0;
+  const void* input = nullptr;  // bf16
+  void* output = nullptr;
+  float* scales = nullptr;
+};
+void round_to_fp8(const Launch& launch, const Fp8Params& params);
 
 /// Finishes a GEMM that has more than one split.
 void sum_splits(const Launch& launch, const GemmParams& params);

@@ -4,6 +4,9 @@
 // slab holds four tensor-core fragments, arranged so that each lane loads its own 32 weights with
 // wide loads, followed by the scales of each pair of rows. A lane's two rows are adjacent outputs,
 // so a gate and its up row meet in one thread.
+//
+// Slabs of bf16 or e4m3 are instead 16 swizzled rows of 128 bytes, the even outputs first, which
+// Hopper's tensor cores can read straight from shared memory. So e4m3 has 128 columns in a slab.
 #pragma once
 
 #include <cstdint>
@@ -17,8 +20,23 @@ namespace quern::cuda {
 constexpr int kTileRows = 16;
 constexpr int kSlabColumns = 64;
 
-/// Kernels are compiled once for each of these.
-enum class Codes : uint8_t { bf16, f16, f32, int2, int3, int4, int5, int6, int8, fp4, nonlinear };
+constexpr int kSlabRowBytes = 128;
+
+/// Kernels are compiled once for each of these, but only `large_gemm` takes e4m3.
+enum class Codes : uint8_t {
+  bf16,
+  f16,
+  f32,
+  int2,
+  int3,
+  int4,
+  int5,
+  int6,
+  int8,
+  fp4,
+  nonlinear,
+  e4m3
+};
 
 /// How a row's scales are stored, and how many groups a slab has. Chosen at run time.
 enum class Scales : uint8_t {
@@ -75,6 +93,7 @@ struct Matrix {
   int tiles = 0;
   int slabs = 0;
   int columns = 0;
+  const float* row_scales = nullptr;  // for e4m3
 
   QUERN_SHARED int64_t tile_bytes() const { return int64_t{slabs} * format.slab_bytes; }
   QUERN_SHARED const uint8_t* tile(int expert, int index) const {
@@ -90,5 +109,12 @@ struct RepackParams {
   Matrix target;  // its tiles cover the rows
 };
 void repack(const Launch& launch, const RepackParams& params);
+/// Rounds floats to e4m3, with a scale for each row.
+void repack_fp8(const Launch& launch, const RepackParams& params);
+
+/// Where a bf16 or e4m3 slab keeps one byte of one of its tile's rows.
+QUERN_SHARED constexpr int slab_offset(int tile_row, int byte) {
+  return (tile_row % 2 * 8 + tile_row / 2) * kSlabRowBytes + (byte ^ tile_row / 2 * 16);
+}
 
 }  // namespace quern::cuda

@@ -136,6 +136,10 @@ QUERN_DEVICE float2 clamp(float2 values, const Bounds& bounds) {
   return {clamp(values.x, bounds), clamp(values.y, bounds)};
 }
 
+QUERN_DEVICE float silu(float x) {
+  return x * fast_reciprocal(1 + fast_exp2(-kLog2E * x));
+}
+
 QUERN_DEVICE float activate(const Glu& activation, float gate, float up) {
   gate = smaller(gate, activation.limit);
   up = smaller(larger(up, -activation.limit), activation.limit);
@@ -319,6 +323,23 @@ QUERN_DEVICE uint32_t transpose_matrix(uint32_t pair) {
   uint32_t result;
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(pair));
   return result;
+}
+
+/// Lane i of the four in a row gets word i of each, so that its store is four times as wide.
+QUERN_DEVICE uint4 transpose_in_row(uint32_t (&words)[4]) {
+#pragma unroll
+  for (int distance = 1; distance <= 2; distance *= 2) {
+    const bool upper = (lane_index() & distance) != 0;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if ((low & distance) != 0) continue;
+      const uint32_t got =
+          __shfl_xor_sync(kAllLanes, upper ? words[low] : words[low + distance], distance);
+      words[low] = upper ? got : words[low];
+      words[low + distance] = upper ? words[low + distance] : got;
+    }
+  }
+  return {words[0], words[1], words[2], words[3]};
 }
 
 /// sum[16x8] += a[16x16] b[16x8]. A lane's sums are its pair in its row, then in the row 8 below.

@@ -52,6 +52,8 @@ class QueryTile {
   }
 
   QUERN_DEVICE int count() const { return count_; }
+  QUERN_DEVICE const Span& span() const { return span_; }
+  QUERN_DEVICE int kv_head() const { return kv_head_; }
   QUERN_DEVICE CachedHead cached_head() const { return {params_, span_index_, kv_head_}; }
 
   // A query past the end of the tile stands for the last one.
@@ -104,13 +106,15 @@ class OnlineSoftmax {
   }
 
   /// Turns the scores of the keys from `position` on into weights, as `mma`'s first operand, and
-  /// shrinks the outputs so far to match.
-  template <int KeyBlocks, int OutputBlocks>
+  /// shrinks the outputs so far to match. If `Lazy`, weights may pass 1 by some headroom before
+  /// that is done, which is seldom after the first tiles.
+  template <bool Lazy = false, int KeyBlocks, int OutputBlocks>
   QUERN_DEVICE void weigh(float (&scores)[KeyBlocks][4], int position,
                           uint32_t (&weights)[KeyBlocks / 2][4],
                           float (&outputs)[OutputBlocks][4]) {
     if (position < all_see_from_ || position + KeyBlocks * 8 - 1 > all_see_to_)
       mask(scores, position);
+    float shrink[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float largest = -INFINITY;
@@ -118,23 +122,24 @@ class OnlineSoftmax {
       for (const auto& block : scores)
         largest = fmaxf(largest, fmaxf(block[2 * half], block[2 * half + 1]));
       largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
-      largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2));
-      largest = fmaxf(largest * scale_, largest_[half]);
-      const float shrink = fast_exp2(largest_[half] - largest);
+      largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2)) * scale_;
+      if (largest <= largest_[half] + (Lazy ? kHeadroom : 0)) largest = largest_[half];
+      shrink[half] = fast_exp2(largest_[half] - largest);
       largest_[half] = largest;
-      total_[half] *= shrink;
+      total_[half] *= shrink[half];
+    }
+    if (!Lazy || __any_sync(kAllLanes, shrink[0] != 1 || shrink[1] != 1)) {
 #pragma unroll
-      for (auto& block : outputs) {
-        block[2 * half] *= shrink;
-        block[2 * half + 1] *= shrink;
-      }
+      for (int i = 0; i < OutputBlocks * 4; ++i) outputs[i / 4][i % 4] *= shrink[i % 4 / 2];
+    }
 #pragma unroll
-      for (int block = 0; block < KeyBlocks; ++block) {
-        const float first = fast_exp2(scores[block][2 * half] * scale_ - largest);
-        const float second = fast_exp2(scores[block][2 * half + 1] * scale_ - largest);
-        total_[half] += first + second;
-        weights[block / 2][block % 2 * 2 + half] = pack(first, second);
-      }
+    for (int i = 0; i < KeyBlocks * 2; ++i) {
+      const int block = i / 2;
+      const int half = i % 2;
+      const float first = fast_exp2(scores[block][2 * half] * scale_ - largest_[half]);
+      const float second = fast_exp2(scores[block][2 * half + 1] * scale_ - largest_[half]);
+      total_[half] += first + second;
+      weights[block / 2][block % 2 * 2 + half] = pack(first, second);
     }
   }
 
@@ -177,22 +182,7 @@ class OnlineSoftmax {
   }
 
  private:
-  // Lane i of the four in a row gets word i of each, so that its store is four times as wide.
-  QUERN_DEVICE static uint4 transpose_in_row(uint32_t (&words)[4]) {
-#pragma unroll
-    for (int distance = 1; distance <= 2; distance *= 2) {
-      const bool upper = (lane_index() & distance) != 0;
-#pragma unroll
-      for (int low = 0; low < 4; ++low) {
-        if ((low & distance) != 0) continue;
-        const uint32_t got =
-            __shfl_xor_sync(kAllLanes, upper ? words[low] : words[low + distance], distance);
-        words[low] = upper ? got : words[low];
-        words[low + distance] = upper ? words[low + distance] : got;
-      }
-    }
-    return {words[0], words[1], words[2], words[3]};
-  }
+  static constexpr float kHeadroom = 8;  // powers of two
 
   template <int KeyBlocks>
   QUERN_DEVICE void mask(float (&scores)[KeyBlocks][4], int position) const {

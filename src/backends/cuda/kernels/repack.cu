@@ -38,9 +38,11 @@ class SlabWriter {
       if (codes_ == Codes::f32) {
         word(0, 32, 2 * pair) = __float_as_uint(values[0]);
         word(0, 32, 2 * pair + 1) = __float_as_uint(values[1]);
+      } else if (codes_ == Codes::f16) {
+        word(0, 16, pair) = to_f16(values[0]) | to_f16(values[1]) << 16;
       } else {
-        word(0, 16, pair) = codes_ == Codes::f16 ? to_f16(values[0]) | to_f16(values[1]) << 16
-                                                 : pack(values[0], values[1]);
+        uint8_t* place = slab_ + slab_offset(2 * fragment_row() + pair % 2, 2 * pair_column(pair));
+        *reinterpret_cast<uint32_t*>(place) = pack(values[0], values[1]);
       }
     }
   }

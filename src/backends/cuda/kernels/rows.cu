@@ -21,8 +21,15 @@ struct Site {
   }
 };
 
-// A thread for each `Piece` columns. With `Loads`, inputs in the output's place are read ahead.
-template <float (*Map)(const Site&), int Piece, bool Loads>
+QUERN_DEVICE bool is_supplied(const MapParams& params, int64_t row) {
+  return (params.step.supplied_ports[row] >> params.port & 1) != 0;
+}
+
+// What is read ahead from the output's place.
+enum class Loads : uint8_t { nothing, both, supplied_or_input };
+
+// A thread for each `Piece` columns.
+template <float (*Map)(const Site&), int Piece, Loads Ahead>
 __global__ void map_kernel(const __grid_constant__ MapParams params, uint64_t* stamp) {
   const unsigned pieces = params.width / Piece;
   const unsigned piece = blockIdx.x * kThreads + threadIdx.x;
@@ -33,7 +40,10 @@ __global__ void map_kernel(const __grid_constant__ MapParams params, uint64_t* s
   if (!present) return;
   float x[Piece] = {};
   float y[Piece] = {};
-  if constexpr (Loads) {
+  if constexpr (Ahead == Loads::supplied_or_input) {
+    const Operand& source = is_supplied(params, row) ? params.second : params.input;
+    if (source.data != nullptr) load(source, row * params.width + column, x);
+  } else if constexpr (Ahead == Loads::both) {
     load(params.input, row * params.width + column, x);
     if (params.second.data != nullptr)
       load(params.second, row * params.second_width + params.second_column + column, y);
@@ -43,12 +53,12 @@ __global__ void map_kernel(const __grid_constant__ MapParams params, uint64_t* s
   store(params.output, row * params.width + column, x);
 }
 
-template <float (*Map)(const Site&), bool Loads = true>
+template <float (*Map)(const Site&), Loads Ahead = Loads::both>
 void map_rows(const Launch& launch, const MapParams& params) {
   constexpr int kWide = 8;
   const bool wide = (params.width | params.second_width | params.second_column) % kWide == 0;
   const int64_t pieces = int64_t{params.rows.capacity} * params.width / (wide ? kWide : 1);
-  launch_kernel(launch, wide ? map_kernel<Map, kWide, Loads> : map_kernel<Map, 1, Loads>,
+  launch_kernel(launch, wide ? map_kernel<Map, kWide, Ahead> : map_kernel<Map, 1, Ahead>,
                 ceil_div<int64_t>(pieces, kThreads), kThreads, 0, params);
 }
 
@@ -64,6 +74,9 @@ QUERN_DEVICE float added(const Site& at) {
 QUERN_DEVICE float multiplied(const Site& at) {
   return at.x * at.y;
 }
+QUERN_DEVICE float modulated(const Site& at) {
+  return at.x * (at.params.form == Modulation::Form::tanh ? tanhf(at.y) : 1 + at.y);
+}
 QUERN_DEVICE float activated(const Site& at) {
   return activate(at.params.activation, at.x, at.y);
 }
@@ -72,7 +85,7 @@ QUERN_DEVICE float applied(const Site& at) {
   const float x = at.x;
   switch (at.params.function) {
     case Function::relu: return x < 0 ? 0 : x;
-    case Function::silu: return __fdividef(x, 1 + fast_exp2(-kLog2E * x));
+    case Function::silu: return silu(x);
     case Function::sigmoid: return __fdividef(1, 1 + fast_exp2(-kLog2E * x));
     case Function::tanh: return tanhf(x);
     default: return x * normcdff(x);
@@ -88,13 +101,11 @@ QUERN_DEVICE float narrowed(const Site& at) {
   return at.input(at.params.rows.token(at.row), at.column);
 }
 
-QUERN_DEVICE float supplied(const Site& at) {
+QUERN_DEVICE float supplied_byte(const Site& at) {
   const MapParams& params = at.params;
-  if (params.step.supplied_until[at.row] < 0)
+  if (!is_supplied(params, at.row))
     return params.input.data != nullptr ? at.input(at.row, at.column) : 0;
-  const int64_t index = at.row * params.width + at.column;
-  return params.second.f32 ? load(params.second, index)
-                           : static_cast<const uint8_t*>(params.second.data)[index];
+  return static_cast<const uint8_t*>(params.second.data)[at.row * params.width + at.column];
 }
 
 QUERN_DEVICE float turned(const Site& at) {
@@ -113,7 +124,7 @@ QUERN_DEVICE float turned(const Site& at) {
 }  // namespace
 
 void rotate(const Launch& launch, const MapParams& params) {
-  map_rows<turned, false>(launch, params);
+  map_rows<turned, Loads::nothing>(launch, params);
 }
 void activate(const Launch& launch, const MapParams& params) {
   map_rows<activated>(launch, params);
@@ -130,6 +141,9 @@ void add(const Launch& launch, const MapParams& params) {
 void multiply(const Launch& launch, const MapParams& params) {
   map_rows<multiplied>(launch, params);
 }
+void modulate(const Launch& launch, const MapParams& params) {
+  map_rows<modulated>(launch, params);
+}
 void scale(const Launch& launch, const MapParams& params) {
   map_rows<scaled>(launch, params);
 }
@@ -137,10 +151,11 @@ void soft_cap(const Launch& launch, const MapParams& params) {
   map_rows<capped>(launch, params);
 }
 void narrow(const Launch& launch, const MapParams& params) {
-  map_rows<narrowed, false>(launch, params);
+  map_rows<narrowed, Loads::nothing>(launch, params);
 }
 void supply(const Launch& launch, const MapParams& params) {
-  map_rows<supplied, false>(launch, params);
+  if (params.second.f32) return map_rows<scaled, Loads::supplied_or_input>(launch, params);
+  map_rows<supplied_byte, Loads::nothing>(launch, params);
 }
 
 }  // namespace quern::cuda

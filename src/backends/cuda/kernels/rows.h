@@ -52,7 +52,7 @@ struct MapParams {
   int width = 0;
   Operand input;
   Operand second;  // the up half of an activation, the other term or factor, or the supplied rows
-  int second_width = 0;
+  int second_width = 0;  // 0 when it has one row for all
   int second_column = 0;
   Operand output;
   int run = 0;  // the columns that a gain or a rotation spans
@@ -61,6 +61,8 @@ struct MapParams {
   RopeParams rope;
   Glu activation;
   Function function = Function::relu;
+  Modulation::Form form = Modulation::Form::one_plus;
+  int port = 0;
   Bounds bounds;
   float factor = 1;
   float cap = 0;  // 0: none
@@ -72,6 +74,7 @@ void affine(const Launch& launch, const MapParams& params);
 /// factor * (input + second).
 void add(const Launch& launch, const MapParams& params);
 void multiply(const Launch& launch, const MapParams& params);
+void modulate(const Launch& launch, const MapParams& params);
 /// Scales and clamps. By default this only changes the precision.
 void scale(const Launch& launch, const MapParams& params);
 void soft_cap(const Launch& launch, const MapParams& params);

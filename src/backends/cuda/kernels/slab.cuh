@@ -200,6 +200,14 @@ class SlabReader {
   /// One of the tile's rows, with no rounding, spread over each four lanes as in a fragment.
   QUERN_DEVICE static void read_row(const uint8_t* slab, Scales scales, int tile_row,
                                     float2 (&pairs)[kSlabColumns / 8]) {
+    if constexpr (C == Codes::bf16) {
+#pragma unroll
+      for (int i = 0; i < kSlabColumns / 8; ++i) {
+        pairs[i] = widen(*reinterpret_cast<const uint32_t*>(
+            slab + slab_offset(tile_row, 16 * i + 4 * fragment_pair())));
+      }
+      return;
+    }
     const SlabReader reader(slab, scales, tile_row / 2 * 4 + fragment_pair());
     const int row = tile_row % 2;
 #pragma unroll
@@ -231,7 +239,16 @@ class SlabReader {
 
   // The codes alone.
   QUERN_DEVICE explicit SlabReader(const uint8_t* slab, unsigned lane = lane_index()) {
-    load_plane(low_, slab, lane);
+    if constexpr (C == Codes::bf16) {  // always in shared memory
+#pragma unroll
+      for (int step = 0; step < kSlabSteps; ++step) {
+        load_matrices(
+            reinterpret_cast<uint32_t (&)[4]>(low_[4 * step]),
+            shared_address(slab) + swizzled(lane % 16, 2 * step + lane / 16, kSlabRowBytes));
+      }
+    } else {
+      load_plane(low_, slab, lane);
+    }
     if constexpr (kHighBits > 0) load_plane(high_, slab + kLowBits * kWarp * 4, lane);
   }
 
@@ -294,8 +311,7 @@ class SlabReader {
       return {__uint_as_float(low_[2 * pair]), __uint_as_float(low_[2 * pair + 1])};
     } else if constexpr (C == Codes::f16) {
       return __half22float2(reinterpret_cast<const __half2&>(low_[pair]));
-    } else if constexpr (C == Codes::bf16) {
-      return widen(low_[pair]);
+
     } else if constexpr (C == Codes::fp4) {
       return {widen(scaled_pair(pair)).x * kSumScale<C>, widen(scaled_pair(pair)).y * kSumScale<C>};
     } else {

@@ -47,6 +47,17 @@ class StageBarriers {
     if (lane_index() == 0) release(stage);
   }
 
+  /// The same for a cluster of two blocks, which each fill a part of the other's stages.
+  QUERN_DEVICE void release_to_pair(int stage) {
+    __syncwarp();
+    if (lane_index() >= 2) return;
+    asm volatile(
+        "{ .reg .b32 theirs; mapa.shared::cluster.u32 theirs, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [theirs]; }" ::"r"(drained(stage)),
+        "r"(lane_index())
+        : "memory");
+  }
+
   /// Has a warp start filling a free stage with bytes that will not be read again soon.
   QUERN_DEVICE void fill(int stage, uint32_t shared, const uint8_t* global, int bytes) {
     __syncwarp();

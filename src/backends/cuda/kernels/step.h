@@ -10,6 +10,7 @@ struct StepCounts {
   int tokens;
   int wanted;
   int spans;
+  int one = 1;  // the rows of a value that is for the whole step
 };
 
 /// A Batch in device memory, at addresses that are fixed for each plan.
@@ -22,9 +23,9 @@ struct Step {
   const Draw* draws = nullptr;
   // Null unless the graph reads them.
   const int32_t* pool_starts = nullptr;
-  const int32_t* coordinates = nullptr;  // [tokens, kAxes]
-  // For a supplied row, the last row of its block, or itself. For others, -1.
-  const int32_t* supplied_until = nullptr;
+  const int32_t* coordinates = nullptr;     // [tokens, kAxes]
+  const int32_t* supplied_ports = nullptr;  // a bit for each port that supplies the row
+  const int32_t* block_ends = nullptr;      // the last row of the row's block, or -1
 
   const int32_t* origins = nullptr;  // [cache groups, span_capacity], into `pages`
   const int32_t* pages = nullptr;    // every group's table in turn
@@ -38,8 +39,7 @@ struct Step {
   QUERN_SHARED int last_key(const Window& window, const Span& span, int row) const {
     const int span_end = span.first_row + span.count - 1;
     int last = row + window.ahead < span_end ? row + window.ahead : span_end;
-    if (window.blocks && supplied_until != nullptr && supplied_until[row] > last)
-      last = supplied_until[row];
+    if (window.blocks && block_ends != nullptr && block_ends[row] > last) last = block_ends[row];
     return span.position + last - span.first_row;
   }
 };

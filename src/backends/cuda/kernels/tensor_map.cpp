@@ -17,15 +17,18 @@ CUtensorMap tensor_map(const TensorBox& box) {
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
   const std::array extents = {static_cast<cuuint64_t>(box.row_bytes / TensorBox::kWordBytes),
-                              static_cast<cuuint64_t>(box.rows)};
-  const auto row_stride = static_cast<cuuint64_t>(box.row_bytes);
+                              static_cast<cuuint64_t>(box.rows),
+                              static_cast<cuuint64_t>(box.planes)};
+  const std::array strides = {static_cast<cuuint64_t>(box.row_bytes),
+                              static_cast<cuuint64_t>(box.row_bytes * box.rows)};
   const std::array box_extents = {static_cast<cuuint32_t>(box.box_bytes / TensorBox::kWordBytes),
-                                  static_cast<cuuint32_t>(box.box_rows)};
-  const std::array<cuuint32_t, 2> steps = {1, 1};
+                                  static_cast<cuuint32_t>(box.box_rows), cuuint32_t{1}};
+  const std::array<cuuint32_t, 3> steps = {1, 1, 1};
   CUtensorMap map{};
   const CUresult status =
-      kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT64, 2, const_cast<void*>(box.data), extents.data(),
-              &row_stride, box_extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      kEncode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT64, box.planes == 0 ? 2 : 3,
+              const_cast<void*>(box.data), extents.data(), strides.data(), box_extents.data(),
+              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
               box.swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {

@@ -17,6 +17,7 @@ struct TensorBox {
   int box_rows = 0;
   int box_bytes = 0;
   bool swizzled = false;  // boxes of 128 bytes, laid out as wgmma reads them
+  int64_t planes = 0;     // when not 0, there are so many such arrays, and a third coordinate
 };
 CUtensorMap tensor_map(const TensorBox& box);
 
