@@ -8,6 +8,7 @@ quern_library(synth
   plan_gguf.cpp
   plan_metal.cpp
   plan_safetensors.cpp
+  plan_z_image.cpp
   presets.cpp
   safetensors_file.cpp
   towers.cpp

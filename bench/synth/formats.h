@@ -35,4 +35,7 @@ std::vector<FilePlan> plan_metal(const Order& order);
 /// and no towers.
 std::vector<FilePlan> plan_embedding_gemma(const Order& order, const std::string& format);
 
+/// A diffusers folder with a made-up vocabulary. `type` is BF16, F16 or F32.
+std::vector<FilePlan> plan_z_image(const Order& order);
+
 }  // namespace quern::synth

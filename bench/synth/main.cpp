@@ -22,7 +22,7 @@ const std::map<std::string, std::vector<FilePlan> (*)(const Order&)> kFormats{
 struct Options {
   std::string preset;
   std::string out;
-  std::string format = "gguf";
+  std::string format;
   std::optional<std::string> type;
   std::optional<int> layers;
   std::optional<int> experts;
@@ -37,11 +37,13 @@ void declare(CLI::App& app, Options& options) {
       ->required()
       ->check(CLI::IsMember(presets()));
   app.add_option("out", options.out, "A file for gguf and metal, otherwise a folder")->required();
-  app.add_option("--format", options.format)->check(CLI::IsMember(kFormats))->capture_default_str();
+  app.add_option("--format", options.format, "By default gguf, and safetensors for z-image")
+      ->check(CLI::IsMember(kFormats));
   app.add_option("--type", options.type,
                  "Of the matrices; gpt-oss's experts are always MXFP4. gguf: Q4_K_M or any single "
                  "type, such as Q4_0; mlx: 2bit to 6bit, 8bit or BF16; others: BF16, F16 or F32");
-  app.add_option("--layers", options.layers, "Of the model, and the most that a tower keeps")
+  app.add_option("--layers", options.layers,
+                 "Of the model, and the most that a tower or z-image's transformer keeps")
       ->check(CLI::Range(1, 1024));
   app.add_option("--experts", options.experts)->check(CLI::Range(kActiveExperts, 1024));
   app.add_option("--vocabulary", options.vocabulary)->check(CLI::Range(512, 1 << 20));
@@ -62,13 +64,25 @@ Order order_from(const Options& options) {
     fail(Fault::usage, "{} has no experts", options.preset);
   model.layers = options.layers.value_or(model.layers);
   if (options.layers) {
-    for (Tower* tower : {&model.vision, &model.audio}) {
+    for (Tower* tower : {&model.vision, &model.audio, &model.diffusion}) {
       tower->layers = std::min(tower->layers, *options.layers);
     }
   }
   model.experts = options.experts.value_or(model.experts);
   model.vocabulary = options.vocabulary.value_or(model.vocabulary);
   return order;
+}
+
+bool paints(const Options& options) {
+  return presets().at(options.preset).architecture.diffusion.layers > 0;
+}
+
+std::vector<FilePlan> plan(const Options& options) {
+  const Order order = order_from(options);
+  if (order.model.embeds()) return plan_embedding_gemma(order, options.format);
+  if (!paints(options)) return kFormats.at(options.format)(order);
+  if (options.format != "safetensors") fail(Fault::usage, "z-image comes only as safetensors");
+  return plan_z_image(order);
 }
 
 int run(int argc, char** argv) {
@@ -81,10 +95,8 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
   const auto start = std::chrono::steady_clock::now();
-  const Order order = order_from(options);
-  const std::vector<FilePlan> files = order.model.embeds()
-                                          ? plan_embedding_gemma(order, options.format)
-                                          : kFormats.at(options.format)(order);
+  if (options.format.empty()) options.format = paints(options) ? "safetensors" : "gguf";
+  const std::vector<FilePlan> files = plan(options);
   write_files(files, options.seed, options.threads);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   int64_t bytes = 0;

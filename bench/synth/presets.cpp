@@ -57,6 +57,12 @@ constexpr Architecture kQwen4b{.family = Family::qwen3,
                                .epsilon = 1e-6F,
                                .rope_base = 1000000};
 
+constexpr Architecture z_image() {
+  Architecture model = kQwen4b;
+  model.diffusion = {.layers = 30, .width = 3840, .heads = 30, .intermediate = 10240};
+  return model;
+}
+
 constexpr Architecture kGemmaE4b{
     .family = Family::gemma4,
     .layers = 42,
@@ -269,7 +275,8 @@ const std::map<std::string, Preset>& presets() {
       {"gpt-oss-20b-bf16", {gpt_oss(24, 32), "BF16", "BF16"}},
       {"gpt-oss-120b", {gpt_oss(36, 128), "Q8_0", "8bit"}},
       {"llama-3.1-8b", {kLlama8b, "Q4_K_M", "4bit"}},
-      {"qwen3-4b", {kQwen4b, "Q4_K_M", "4bit"}}};
+      {"qwen3-4b", {kQwen4b, "Q4_K_M", "4bit"}},
+      {"z-image", {z_image()}}};
   return presets;
 }
 

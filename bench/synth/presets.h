@@ -13,7 +13,7 @@ namespace quern::synth {
 
 enum class Family : uint8_t { gpt_oss, llama, qwen3, gemma4, embedding_gemma, embedding_gemma2 };
 
-/// One of Gemma 4's encoders; absent when it has no layers.
+/// One of Gemma 4's encoders, or a diffusion transformer; absent when it has no layers.
 struct Tower {
   int layers = 0;
   int width = 0;
@@ -50,6 +50,8 @@ struct Architecture {
   Tower vision;
   Tower audio;
   bool encoder_free = false;  // pictures and sound go through a layer or two instead
+
+  Tower diffusion;  // Z-Image, whose text encoder the rest describes
 
   bool is_global(int layer) const { return layer % 6 == 5 || layer == layers - 1; }
   int shared_layers() const { return std::max(layers - layers_with_cache, 0); }

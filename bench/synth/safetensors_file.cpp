@@ -58,7 +58,7 @@ FilePlan plan_shard(std::filesystem::path path, std::span<const Item> items) {
 }
 
 std::vector<FilePlan> plan_folder(const Order& order, const JsonObject& config,
-                                  const std::vector<Item>& items) {
+                                  const std::vector<Item>& items, std::string_view stem) {
   // Shards of another model would be taken for part of this one.
   if (std::filesystem::exists(order.out) && !std::filesystem::is_empty(order.out)) {
     fail(Fault::usage, "{} is not empty; name a new folder", order.out.string());
@@ -66,15 +66,15 @@ std::vector<FilePlan> plan_folder(const Order& order, const JsonObject& config,
   std::vector<FilePlan> files;
   JsonObject weight_map;
   for (const std::span<const Item> run : split_evenly(items, order.parts)) {
-    const std::string name = order.parts == 1 ? "model.safetensors"
-                                              : fmt::format("model-{:05}-of-{:05}.safetensors",
+    const std::string name = order.parts == 1 ? fmt::format("{}.safetensors", stem)
+                                              : fmt::format("{}-{:05}-of-{:05}.safetensors", stem,
                                                             files.size() + 1, order.parts);
     files.push_back(plan_shard(order.out / name, run));
     for (const Item& item : run) weight_map.add_text(item.name, name);
   }
   if (order.parts > 1) {
     files.push_back(
-        plan_text(order.out / "model.safetensors.index.json",
+        plan_text(order.out / index_name(stem),
                   JsonObject().add("metadata", "{}").add("weight_map", weight_map.text())));
   }
   files.push_back(plan_text(order.out / "config.json", config));

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "checkpoint/safetensors.h"
 #include "synth/formats.h"
 
 namespace quern::synth::safetensors {
@@ -47,6 +48,7 @@ FilePlan plan_text(std::filesystem::path path, const JsonObject& json);
 FilePlan plan_shard(std::filesystem::path path, std::span<const Item> items);
 /// The shards, any index, and config.json.
 std::vector<FilePlan> plan_folder(const Order& order, const JsonObject& config,
-                                  const std::vector<Item>& items);
+                                  const std::vector<Item>& items,
+                                  std::string_view stem = kTransformersStem);
 
 }  // namespace quern::synth::safetensors

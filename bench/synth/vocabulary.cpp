@@ -32,6 +32,18 @@ constexpr std::string_view kChatTemplate = R"({{- bos_token -}}
 {{- '<|turn>model\n' if add_generation_prompt -}}
 )";
 
+constexpr std::string_view kByteLevelSpace = "Ġ";
+constexpr std::array<std::string_view, 3> kQwenControls{"<|endoftext|>", "<|im_start|>",
+                                                        "<|im_end|>"};
+constexpr std::string_view kQwenTemplate = R"({%- for message in messages -%}
+  {{- '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' -}}
+{%- endfor -%}
+{{- '<|im_start|>assistant\n' if add_generation_prompt -}}
+)";
+constexpr std::string_view kQwenWords =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
+    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 struct Vocabulary {
   // The special tokens come first, and then one for each byte. Gemma 4's controls come last.
   static constexpr int kEos = 1;
@@ -40,11 +52,12 @@ struct Vocabulary {
   static constexpr int kFirstByte = 4;
   static constexpr int kFirstText = kFirstByte + 256;
 
-  std::vector<std::string> tokens;  // the likeliest text first; none needs escaping in JSON
+  std::vector<std::string> tokens;  // the likeliest text first, spelled as in JSON
   std::vector<std::pair<std::string, std::string>> merges;
+  int first_byte = kFirstByte;
   int first_control = 0;
 
-  bool is_special(int id) const { return id < kFirstByte || id >= first_control; }
+  bool is_special(int id) const { return id < first_byte || id >= first_control; }
 };
 
 struct Fragment {
@@ -90,6 +103,19 @@ std::vector<Fragment> likeliest_fragments(size_t count) {
   return fragments;
 }
 
+void add_merges(Vocabulary& vocabulary, int first) {
+  const std::vector<std::string>& tokens = vocabulary.tokens;
+  const std::unordered_set<std::string> known(tokens.begin(), tokens.end());
+  for (int id = first; id < std::ssize(tokens); ++id) {
+    for (size_t cut = 1; cut < tokens[id].size(); ++cut) {
+      std::pair merge(tokens[id].substr(0, cut), tokens[id].substr(cut));
+      if (known.contains(merge.first) && known.contains(merge.second)) {
+        vocabulary.merges.push_back(std::move(merge));
+      }
+    }
+  }
+}
+
 Vocabulary make_vocabulary(const Architecture& model) {
   const int size =
       model.vocabulary - (model.embeds() ? 0 : static_cast<int>(kGemma4Controls.size()));
@@ -103,22 +129,34 @@ Vocabulary make_vocabulary(const Architecture& model) {
   for (Fragment& fragment : likeliest_fragments(size - tokens.size())) {
     tokens.push_back(std::move(fragment.text));
   }
-  const std::unordered_set<std::string> known(tokens.begin(), tokens.end());
-  for (int id = Vocabulary::kFirstText; id < size; ++id) {
-    for (size_t cut = 1; cut < tokens[id].size(); ++cut) {
-      std::pair merge(tokens[id].substr(0, cut), tokens[id].substr(cut));
-      if (known.contains(merge.first) && known.contains(merge.second)) {
-        vocabulary.merges.push_back(std::move(merge));
-      }
-    }
-  }
+  add_merges(vocabulary, Vocabulary::kFirstText);
   for (int id = size; id < model.vocabulary; ++id) {
     tokens.emplace_back(kGemma4Controls[id - size].spelling);
   }
   return vocabulary;
 }
 
-JsonObject tokenizer_json(const Vocabulary& vocabulary) {
+// Printable bytes stand for themselves, and the others for the characters from 256 on.
+Vocabulary make_byte_level_vocabulary(const Architecture& model) {
+  const int size = model.vocabulary - static_cast<int>(kQwenControls.size());
+  Vocabulary vocabulary{.first_byte = 0, .first_control = size};
+  std::vector<std::string>& tokens = vocabulary.tokens;
+  for (int byte = 0, spare = 256; byte < 256; ++byte) {
+    const bool printable = (byte > ' ' && byte <= '~') || (byte > 0xa0 && byte != 0xad);
+    tokens.push_back(fmt::format("\\u{:04x}", printable ? byte : spare++));
+    if (std::isalpha(byte) != 0 && byte < 128) tokens.back() = {static_cast<char>(byte)};
+  }
+  tokens[' '] = kByteLevelSpace;
+  for (const Fragment& fragment : likeliest_fragments(size - tokens.size())) {
+    tokens.push_back(replace_start({{kSpace, kByteLevelSpace}}, fragment.text));
+  }
+  add_merges(vocabulary, 256);
+  tokens.insert(tokens.end(), kQwenControls.begin(), kQwenControls.end());
+  return vocabulary;
+}
+
+// `model` has the settings of the BPE besides its tokens and merges.
+JsonObject tokenizer_json(const Vocabulary& vocabulary, JsonObject model) {
   std::vector<std::string> added;
   JsonObject ids;
   for (int id = 0; const std::string& token : vocabulary.tokens) {
@@ -133,16 +171,15 @@ JsonObject tokenizer_json(const Vocabulary& vocabulary) {
   std::vector<std::array<std::string_view, 2>> merges;
   merges.reserve(vocabulary.merges.size());
   for (const auto& [left, right] : vocabulary.merges) merges.push_back({left, right});
-  JsonObject model;
-  model.add_text("type", "BPE")
-      .add_text("unk_token", "<unk>")
-      .add("byte_fallback", true)
-      .add("vocab", ids.text())
-      .add("merges", merges);
+  model.add_text("type", "BPE").add("vocab", ids.text()).add("merges", merges);
   return JsonObject()
       .add("added_tokens", fmt::format("[{}]", fmt::join(added, ", ")))
-      .add("normalizer", R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})")
       .add("model", model.text());
+}
+
+void add_template(const Order& order, std::string_view source, std::vector<FilePlan>& files) {
+  files.push_back({order.out / "chat_template.jinja"});
+  files.back().append(std::string(source));
 }
 
 }  // namespace
@@ -183,7 +220,10 @@ void describe_vocabulary(const Architecture& model, gguf::Metadata& metadata) {
 }
 
 void add_tokenizer_files(const Order& order, std::vector<FilePlan>& files) {
-  JsonObject tokenizer = tokenizer_json(make_vocabulary(order.model));
+  JsonObject tokenizer =
+      tokenizer_json(make_vocabulary(order.model),
+                     JsonObject().add_text("unk_token", "<unk>").add("byte_fallback", true));
+  tokenizer.add("normalizer", R"({"type": "Replace", "pattern": {"String": " "}, "content": "▁"})");
   if (order.model.embeds()) {
     tokenizer.add(
         "post_processor",
@@ -193,10 +233,30 @@ void add_tokenizer_files(const Order& order, std::vector<FilePlan>& files) {
     tokenizer.add("decoder", R"({"type": "Sequence", "decoders": [{"type": "Replace", "pattern": )"
                              R"({"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, )"
                              R"({"type": "Fuse"}]})");
-    files.push_back({order.out / "chat_template.jinja"});
-    files.back().append(std::string(kChatTemplate));
+    add_template(order, kChatTemplate, files);
   }
   files.push_back(safetensors::plan_text(order.out / "tokenizer.json", tokenizer));
+}
+
+void add_byte_level_tokenizer(const Order& order, std::vector<FilePlan>& files) {
+  constexpr std::string_view kBytes =
+      R"({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, )"
+      R"("use_regex": false})";
+  const std::string words = fmt::format(
+      R"({{"type": "Split", "pattern": {{"Regex": {:?}}}, "behavior": "Isolated", "invert": false}})",
+      kQwenWords);
+  JsonObject tokenizer = tokenizer_json(make_byte_level_vocabulary(order.model), {});
+  tokenizer.add("normalizer", R"({"type": "NFC"})")
+      .add("pre_tokenizer",
+           fmt::format(R"({{"type": "Sequence", "pretokenizers": [{}, {}]}})", words, kBytes))
+      .add("decoder", kBytes);
+  files.push_back(safetensors::plan_text(order.out / "tokenizer.json", tokenizer));
+  files.push_back(safetensors::plan_text(order.out / "tokenizer_config.json",
+                                         JsonObject()
+                                             .add_text("tokenizer_class", "Qwen2Tokenizer")
+                                             .add_text("pad_token", kQwenControls.front())
+                                             .add_text("eos_token", kQwenControls.back())));
+  add_template(order, kQwenTemplate, files);
 }
 
 }  // namespace quern::synth

@@ -31,4 +31,7 @@ constexpr std::array<Control, 9> kGemma4Controls{{{"<|turn>", ""},
 void describe_vocabulary(const Architecture& model, gguf::Metadata& metadata);
 void add_tokenizer_files(const Order& order, std::vector<FilePlan>& files);
 
+/// The same pieces in Qwen's byte-level style, with its turns and their template.
+void add_byte_level_tokenizer(const Order& order, std::vector<FilePlan>& files);
+
 }  // namespace quern::synth

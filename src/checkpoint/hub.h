@@ -14,9 +14,14 @@ namespace quern {
 enum class Need : uint8_t {
   vocabulary,  // enough for `open_text_assets`
   model,
+  // Of a picture model's repository, only that network; of any other, the model.
+  text_encoder,
+  vae,
+  lora,  // the only safetensors file, or the one that `owner/name:file` names
 };
 
 /// Sees a repository's config.json before any weights are downloaded, and throws to refuse them.
+/// A picture model has none, and is checked by its index.
 using ConfigCheck = std::function<void(const std::filesystem::path& config)>;
 
 /// The path of MODEL: a folder, a file, or `owner/name[:variant]`. A hub name is downloaded unless

@@ -79,7 +79,7 @@ fs::path find_part(const Part& part, const fs::path& given, const fs::path& mode
   if (!given.empty()) return within_pipeline(given, part.folder);
   if (is_pipeline_folder(model)) return within_pipeline(model, part.folder);
   if (prefix_before(model_file, part.landmark)) return model;  // all in one file
-  for (const fs::path& folder : neighbourhood(model, part)) {
+  for (const fs::path& folder : neighbourhood(model_file.path, part)) {
     const std::vector<fs::path> files = files_like(part, folder);
     if (files.size() == 1) return files.front();
     if (files.empty()) continue;
@@ -138,8 +138,7 @@ PipelineVariant variant_of_folder(const fs::path& folder, double shift) {
 void read_schedule(Pipeline& pipeline) {
   Config& scheduler = pipeline.scheduler;
   if (is_pipeline_folder(pipeline.path)) {
-    scheduler =
-        Config::read(within_pipeline(pipeline.path, kSchedulerFolder) / "scheduler_config.json");
+    scheduler = Config::read(within_pipeline(pipeline.path, kSchedulerFolder) / kSchedulerConfig);
     scheduler.set("shift", scheduler.number("shift", 1));
     pipeline.variant = variant_of_folder(pipeline.path, scheduler.number("shift"));
   } else {

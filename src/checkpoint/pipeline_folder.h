@@ -12,6 +12,7 @@ inline constexpr char kTextEncoderFolder[] = "text_encoder";
 inline constexpr char kTokenizerFolder[] = "tokenizer";
 inline constexpr char kVaeFolder[] = "vae";
 inline constexpr char kSchedulerFolder[] = "scheduler";
+inline constexpr char kSchedulerConfig[] = "scheduler_config.json";
 
 bool is_pipeline_folder(const std::filesystem::path& path);
 

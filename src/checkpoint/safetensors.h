@@ -24,7 +24,9 @@ struct StoredTensor {
 using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 
 /// What transformers and diffusers call a model's file, and begin the names of its shards with.
-constexpr std::array<std::string_view, 2> kWeightStems{"model", "diffusion_pytorch_model"};
+constexpr std::string_view kTransformersStem = "model";
+constexpr std::string_view kDiffusersStem = "diffusion_pytorch_model";
+constexpr std::array kWeightStems{kTransformersStem, kDiffusersStem};
 std::string index_name(std::string_view stem);
 
 bool is_safetensors(const MappedFile& file);

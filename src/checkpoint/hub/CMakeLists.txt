@@ -1,4 +1,4 @@
-quern_library(hub cache.cpp hub.cpp json.cpp selection.cpp USES quern_checkpoint)
+quern_library(hub cache.cpp hub.cpp json.cpp picture_files.cpp selection.cpp USES quern_checkpoint)
 target_link_libraries(quern_hub PRIVATE nlohmann_json::nlohmann_json)
 
 if(QUERN_DOWNLOADS)

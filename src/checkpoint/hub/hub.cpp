@@ -8,8 +8,10 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/picture_files.h"
 #include "checkpoint/hub/selection.h"
 #include "checkpoint/mmproj_names.h"
+#include "checkpoint/pipeline_folder.h"
 
 namespace quern {
 namespace {
@@ -54,8 +56,29 @@ FileNames complete_weights(const hub::Snapshot& snapshot) {
   return snapshot.holds(weights) ? weights : FileNames();
 }
 
+fs::path entry_of(const hub::PictureFiles& chosen, const fs::path& folder) {
+  return chosen.entry.empty() ? folder : folder / chosen.entry;
+}
+
+// A choice that the cache cannot settle is left to the hub's listing, which may be longer.
+std::optional<hub::PictureFiles> cached_picture_files(const ModelName& name, Need need,
+                                                      const hub::Snapshot& snapshot) try {
+  return hub::picture_files(name, need, snapshot.known(), snapshot.folder);
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+bool holds(const hub::Snapshot& snapshot, const hub::PictureFiles& chosen) {
+  return snapshot.holds(chosen.settings) && snapshot.holds(chosen.weights);
+}
+
 std::optional<fs::path> find_cached(const ModelName& name, Need need) {
   const hub::Snapshot snapshot = CachedRepository(name.repository).current();
+  if (const auto chosen = cached_picture_files(name, need, snapshot)) {
+    if (!holds(snapshot, *chosen)) return std::nullopt;
+    return entry_of(*chosen, snapshot.folder);
+  }
+  if (need == Need::lora) return std::nullopt;
   if (hub::means_gguf(name, snapshot.known())) {
     const auto variant = hub::find_variant(name.variant, snapshot.known());
     if (!variant || !snapshot.holds(gguf_files(*variant, need))) return std::nullopt;
@@ -74,7 +97,8 @@ std::optional<fs::path> find_cached(const ModelName& name, Need need) {
     companions = {hub::kTokenizer, hub::kTokenizerConfig};
   }
   if (need == Need::vocabulary) companions.insert(hub::kTokenizer);
-  if (!snapshot.holds(companions) || (need == Need::model && complete_weights(snapshot).empty())) {
+  if (!snapshot.holds(companions) ||
+      (need != Need::vocabulary && complete_weights(snapshot).empty())) {
     return std::nullopt;
   }
   return snapshot.folder;
@@ -87,7 +111,15 @@ fs::path download(const ModelName& name, const hub::Revision& revision, Need nee
   for (const auto& [path, file] : revision.files) files.insert(path);
   fs::path path = cache.snapshot_folder(revision.commit);
 
-  if (hub::means_gguf(name, files)) {
+  if (const auto chosen = hub::picture_files(name, need, files, path)) {
+    if (need == Need::model && chosen->settings.contains(kPipelineIndex)) {
+      cache.add(revision, {kPipelineIndex}, progress);
+      check_pipeline_index(path);
+    }
+    cache.add(revision, chosen->settings, progress);
+    cache.add(revision, hub::picture_files(name, need, files, path).value().weights, progress);
+    path = entry_of(*chosen, path);
+  } else if (hub::means_gguf(name, files)) {
     const hub::GgufVariant variant = hub::choose_variant(name, files);
     cache.add(revision, gguf_files(variant, need), progress);
     if (need == Need::model) cache.add(revision, hub::mmproj_files(variant, files), progress);
@@ -147,6 +179,12 @@ void list_repository(const std::string& repository, std::vector<CachedModel>& mo
   if (FileNames files = complete_weights(snapshot); !files.empty()) {
     files.merge(hub::companion_files(snapshot.present));
     models.push_back({repository, snapshot.folder, total_size(snapshot.folder, files)});
+  }
+  if (auto chosen = cached_picture_files({repository}, Need::model, snapshot);
+      chosen && holds(snapshot, *chosen)) {
+    chosen->weights.merge(chosen->settings);
+    models.push_back({repository, entry_of(*chosen, snapshot.folder),
+                      total_size(snapshot.folder, chosen->weights)});
   }
   for (const auto& variant : hub::gguf_variants(snapshot.known())) {
     FileNames files = gguf_files(variant, Need::model);

@@ -16,7 +16,6 @@ namespace {
 constexpr std::array kCompanions = {kConfig,
                                     kTokenizer,
                                     kTokenizerConfig,
-                                    kShardIndex,
                                     "generation_config.json",
                                     "special_tokens_map.json",
                                     "chat_template.jinja",
@@ -197,6 +196,9 @@ FileNames companion_files(const FileNames& files) {
   for (const char* file : kCompanions) {
     if (files.contains(file)) companions.insert(file);
   }
+  for (const std::string_view stem : kWeightStems) {
+    if (files.contains(index_name(stem))) companions.insert(index_name(stem));
+  }
   for (const std::string& file : files) {
     if (is_module_file(file, kConfig) || is_module_file(file, "model.safetensors")) {
       companions.insert(file);
@@ -205,13 +207,14 @@ FileNames companion_files(const FileNames& files) {
   return companions;
 }
 
-FileNames safetensors_files(const FileNames& files, const std::filesystem::path& folder) {
-  constexpr char kSingle[] = "model.safetensors";
-  FileNames weights =
-      files.contains(kShardIndex) ? read_shard_names(folder / kShardIndex) : FileNames();
+FileNames safetensors_files(const FileNames& files, const std::filesystem::path& folder,
+                            std::string_view stem) {
+  const std::string single = fmt::format("{}.safetensors", stem);
+  const std::string index = index_name(stem);
+  FileNames weights = files.contains(index) ? read_shard_names(folder / index) : FileNames();
   // Converted repositories often keep the index of the shards that they were made from.
   const bool index_holds = !weights.empty() && std::ranges::includes(files, weights);
-  if (!index_holds && files.contains(kSingle)) return {kSingle};
+  if (!index_holds && files.contains(single)) return {single};
   if (weights.empty()) {
     std::ranges::copy_if(files, std::inserter(weights, weights.end()), is_top_safetensors);
   }

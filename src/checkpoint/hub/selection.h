@@ -8,13 +8,13 @@
 #include <vector>
 
 #include "checkpoint/hub/json.h"
+#include "checkpoint/safetensors.h"
 
 namespace quern::hub {
 
 inline constexpr char kConfig[] = "config.json";
 inline constexpr char kTokenizer[] = "tokenizer.json";
 inline constexpr char kTokenizerConfig[] = "tokenizer_config.json";
-inline constexpr char kShardIndex[] = "model.safetensors.index.json";
 
 /// `owner/name[:variant]`.
 struct ModelName {
@@ -49,6 +49,7 @@ FileNames companion_files(const FileNames& files);
 
 /// The safetensors that there should be, whether listed or not. The companion files must be in
 /// `folder` already.
-FileNames safetensors_files(const FileNames& files, const std::filesystem::path& folder);
+FileNames safetensors_files(const FileNames& files, const std::filesystem::path& folder,
+                            std::string_view stem = kTransformersStem);
 
 }  // namespace quern::hub
