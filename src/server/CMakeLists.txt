@@ -14,3 +14,4 @@ quern_library(http
 target_include_directories(quern_http SYSTEM PRIVATE ${BOOST_HEADERS})
 
 add_subdirectory(api)
+add_subdirectory(page)
