@@ -94,7 +94,9 @@ struct Allowance {
         graph.caches[attention.cache].head_size};
   }
 
-  Tolerance operator()(const op::Supply& /*supply*/) const { return {stored(output)}; }
+  Tolerance operator()(const op::Supply& supply) const {
+    return {std::max(stored(output), stored(supply.rest.value_or(output)))};
+  }
 
   Tolerance operator()(const op::Pool& pool) const {
     const bool rounds = plan.slots[pool.input].precision == Precision::bf16;

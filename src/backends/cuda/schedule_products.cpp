@@ -122,7 +122,7 @@ void Scheduler::add_op(const op::Filter& op) {
   const Stack stack{{op.projection}};
   const Matrix matrix = weights_.matrix(stack);
   const void* input = as_bf16(op.input).data;
-  const Windows windows{op.raster, channels(op.input, op.raster), op.taps, op.stride};
+  const Windows windows{op.raster, matrix.columns / (op.taps * op.taps), op.taps, op.stride};
   const auto outputs = static_cast<int>(graph_.weights[op.projection.weight].rows);
   const Epilogue epilogue{.destinations = {{operand(op.output), outputs}},
                           .bias = weights_.bias(stack),
