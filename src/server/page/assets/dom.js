@@ -41,7 +41,9 @@ export function announce(text) {
 // A page on plain HTTP, such as one that a phone opens on the local network, has no clipboard API.
 async function copy(text) {
   if (navigator.clipboard) return navigator.clipboard.writeText(text);
-  const field = document.body.appendChild(element("textarea", { className: "unseen", value: text }));
+  const field = document.body.appendChild(
+    element("textarea", { className: "unseen", value: text }),
+  );
   field.select();
   document.execCommand("copy");
   field.remove();

@@ -50,7 +50,8 @@ class InlineParser {
   }
 
   #open(mark, text) {
-    if (this.#openers.length < MOST_OPENERS) this.#openers.push({ mark, index: this.#nodes.length });
+    if (this.#openers.length < MOST_OPENERS)
+      this.#openers.push({ mark, index: this.#nodes.length });
     this.#nodes.push(text);
   }
 

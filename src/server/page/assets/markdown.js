@@ -30,7 +30,10 @@ function readFence(lines, start) {
   const closes = (line) => line.trim().startsWith(fence) && FENCE.exec(line)?.[3].trim() === "";
   const last = endOfRun(lines, start + 1, (line) => !closes(line));
   const build = () => {
-    const code = lines.slice(start + 1, last).map((line) => outdent(line, indent.length)).join("\n");
+    const code = lines
+      .slice(start + 1, last)
+      .map((line) => outdent(line, indent.length))
+      .join("\n");
     const language = element("span", {}, [info.trim().split(" ")[0] || "text"]);
     return element("figure", { className: "code" }, [
       element("figcaption", {}, [language, copyButton("Copy code", () => code)]),
@@ -44,7 +47,10 @@ function readFence(lines, start) {
 function readHeading(lines, start) {
   const [, marks, text] = HEADING.exec(lines[start]) ?? [];
   if (!marks) return null;
-  return { end: start + 1, build: () => element(`h${Math.min(marks.length + 2, 6)}`, {}, inline(text)) };
+  return {
+    end: start + 1,
+    build: () => element(`h${Math.min(marks.length + 2, 6)}`, {}, inline(text)),
+  };
 }
 
 function readRule(lines, start) {
@@ -91,13 +97,20 @@ function readTable(lines, start) {
   const alignments = dividers.map(([, left, right]) => (right ? (left ? "center" : "right") : ""));
   const end = endOfRun(lines, start + 2, (line) => line.includes("|"));
   const row = (tag, line) => {
-    const cell = (text, column) => element(tag, { className: alignments[column] ?? "" }, inline(text));
+    const cell = (text, column) =>
+      element(tag, { className: alignments[column] ?? "" }, inline(text));
     return element("tr", {}, cellsOf(line).map(cell));
   };
   const build = () => {
     const head = element("thead", {}, [row("th", lines[start])]);
-    const body = element("tbody", {}, lines.slice(start + 2, end).map((line) => row("td", line)));
-    return element("div", { className: "table", tabIndex: 0 }, [element("table", {}, [head, body])]);
+    const body = element(
+      "tbody",
+      {},
+      lines.slice(start + 2, end).map((line) => row("td", line)),
+    );
+    return element("div", { className: "table", tabIndex: 0 }, [
+      element("table", {}, [head, body]),
+    ]);
   };
   return { end, build };
 }

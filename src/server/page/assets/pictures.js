@@ -37,7 +37,10 @@ class Painting {
     frame.style.aspectRatio = `${width} / ${height}`;
     const prompt = element("p", { dir: "auto", title: request.prompt }, [request.prompt]);
     this.#caption = element("figcaption", {}, [element("div", {}, [prompt, this.#facts])]);
-    this.node = element("figure", { className: "painting", "aria-busy": true }, [frame, this.#caption]);
+    this.node = element("figure", { className: "painting", "aria-busy": true }, [
+      frame,
+      this.#caption,
+    ]);
   }
 
   add(event) {
@@ -102,7 +105,8 @@ function showOptions(shown) {
 byId("show-options").onclick = () => showOptions(byId("picture-options").hidden);
 // The browser cannot point at a wrong field that is hidden.
 form.addEventListener("invalid", () => showOptions(true), true);
-fields.shape.onchange = () => ([fields.width.value, fields.height.value] = fields.shape.value.split("x"));
+fields.shape.onchange = () =>
+  ([fields.width.value, fields.height.value] = fields.shape.value.split("x"));
 fields.width.oninput = fields.height.oninput = () => {
   fields.shape.value = sizeText();
   if (fields.shape.selectedIndex < 0) fields.shape.value = "";

@@ -17,8 +17,11 @@ function showSpeed(speed) {
   speeds.push(speed);
   speeds.shift();
   const top = Math.max(...speeds, 1);
-  const line = speeds.map((each, i) => `${(100 * i) / (speeds.length - 1)},${29 - (27 * each) / top}`);
+  const line = speeds.map(
+    (each, i) => `${(100 * i) / (speeds.length - 1)},${29 - (27 * each) / top}`,
+  );
   byId("speed").textContent = rate(speed);
+  byId("speed-in-short").textContent = speed ? `${rate(speed)} tok/s` : "";
   byId("speed-line").setAttribute("points", line.join(" "));
   byId("speed-area").setAttribute("points", `0,30 ${line.join(" ")} 100,30`);
 }

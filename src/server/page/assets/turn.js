@@ -34,7 +34,11 @@ export class Turn {
     this.attachments = attachments;
     const question = element("div", { className: "question" }, [
       element("h2", { className: "unseen" }, ["You"]),
-      element("ul", { className: "attachments" }, attachments.map((item) => element("li", {}, [preview(item)]))),
+      element(
+        "ul",
+        { className: "attachments" },
+        attachments.map((item) => element("li", {}, [preview(item)])),
+      ),
       element("p", { dir: "auto", hidden: !prompt }, [prompt]),
     ]);
     const latest = element("span", { className: "latest" }, [
@@ -98,8 +102,9 @@ export class Turn {
     this.#answer.show(this.#content);
     this.#thoughts.show(this.#reasoning);
     this.#fold.hidden = !this.#reasoning;
-    this.#thinking.textContent =
-      answer || ended ? `Thought for ${duration((answer ?? latest) - first)}` : "Thinking…";
+    const thought = (answer ?? latest) - first;
+    const summary = `Thought for ${thought < 1000 ? "a moment" : duration(thought)}`;
+    this.#thinking.textContent = answer || ended ? summary : "Thinking…";
   }
 
   #measures() {

@@ -108,7 +108,8 @@ export class View {
     const { prompt, model, send, stop } = this.fields;
     prompt.oninput = () => this.refresh();
     prompt.onkeydown = (event) => {
-      if (event.key !== "Enter" || event.shiftKey || event.isComposing || !hasKeyboard.matches) return;
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing || !hasKeyboard.matches)
+        return;
       event.preventDefault();
       this.form.requestSubmit();
     };
@@ -131,6 +132,10 @@ export class View {
       if (scrollHeight - scrollTop - clientHeight < 8) this.#following = true;
       else if (scrollTop < previous) this.#following = false;
       previous = scrollTop;
+    };
+    // What the user unfolds should stay where it is.
+    this.feed.onclick = (event) => {
+      if (event.target.closest("summary")) this.#following = false;
     };
     const observer = new ResizeObserver(() => {
       if (this.#following) scroller.scrollTop = scroller.scrollHeight;
