@@ -119,11 +119,14 @@ Checkpoint open_network(const fs::path& path) {
   return file;
 }
 
+// People's own versions of either variant have names like "zImageRealism".
 PipelineVariant variant_of_file(const fs::path& file) {
   const std::string name = letters_of(full_path(file).filename());
   if (name.find("turbo") != std::string::npos) return PipelineVariant::turbo;
-  const bool base = name.starts_with("zimage") || name.find("zimagebase") != std::string::npos;
-  return base ? PipelineVariant::base : PipelineVariant::unknown;
+  for (const std::string_view next : {"base", "bf16", "fp", "f16", "f32", "q", "iq", "udq"}) {
+    if (name.starts_with(fmt::format("zimage{}", next))) return PipelineVariant::base;
+  }
+  return PipelineVariant::unknown;
 }
 
 // In the hub's cache, a folder is named by its commit, two levels below the repository's.

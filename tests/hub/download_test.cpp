@@ -322,5 +322,77 @@ TEST_F(HubDownload, SaysWhyAModelCannotBeHad) {
   EXPECT_THAT(hub_.requests(), SizeIs(requests));
 }
 
+class HubPictures : public HubDownload {
+ protected:
+  HubPictures() {
+    hub_.files = {{"model_index.json", R"({"_class_name": "ZImagePipeline"})"},
+                  {"transformer/diffusion_pytorch_model.safetensors.index.json",
+                   R"({"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}})"}};
+    for (const char* file : {"scheduler/scheduler_config.json", "text_encoder/config.json",
+                             "text_encoder/model.safetensors", "tokenizer/tokenizer.json",
+                             "tokenizer/tokenizer_config.json", "transformer/config.json",
+                             "transformer/one.safetensors", "transformer/two.safetensors",
+                             "vae/config.json", "vae/diffusion_pytorch_model.safetensors"}) {
+      hub_.files[file] = file;
+    }
+  }
+
+  void offer(std::initializer_list<std::string> files) {
+    for (const std::string& file : files) hub_.files[file] = file;
+  }
+};
+
+TEST_F(HubPictures, TakesOnlyThePipelinesFolders) {
+  std::set<std::string> needed;
+  for (const auto& [file, content] : hub_.files) needed.insert(file);
+  offer({"README.md", "assets/gallery.png", "whole.safetensors", "whole-Q8_0.gguf",
+         "transformer/other.safetensors", "vae/diffusion_pytorch_model.fp16.safetensors"});
+  const fs::path folder = locate(kModel);
+  EXPECT_EQ(names_in(folder), needed);
+  const size_t requests = hub_.requests().size();
+  EXPECT_EQ(locate(kModel), folder);
+  EXPECT_THAT(hub_.requests(), SizeIs(requests));
+  EXPECT_THAT(list_cached_models(), ElementsAre(Field(&CachedModel::path, folder)));
+
+  fs::remove(folder / "transformer/two.safetensors");
+  EXPECT_THAT(list_cached_models(), IsEmpty());
+  EXPECT_EQ(names_in(locate(kModel)), needed);
+}
+
+TEST_F(HubPictures, TakesOnePartAlone) {
+  EXPECT_THAT(names_in(locate(kModel, Need::vae)),
+              ElementsAre("model_index.json", "vae/config.json",
+                          "vae/diffusion_pytorch_model.safetensors"));
+  EXPECT_THAT(names_in(locate(kModel, Need::vocabulary)), SizeIs(5));
+  EXPECT_THAT(names_in(locate(kModel, Need::text_encoder)), SizeIs(7));
+  EXPECT_THAT(list_cached_models(), IsEmpty());
+}
+
+TEST_F(HubPictures, RefusesAnotherPipelineBeforeItsWeights) {
+  hub_.files["model_index.json"] = R"({"_class_name": "ZImageOmniPipeline"})";
+  EXPECT_THAT(refusal(kModel), HasSubstr("ZImageOmniPipeline"));
+  EXPECT_THAT(hub_.requests(".safetensors"), IsEmpty());
+}
+
+TEST_F(HubPictures, ChoosesAmongSingleFiles) {
+  hub_.files.clear();
+  offer({"z_image_turbo-Q4_K_M.gguf", "z_image_turbo-Q8_0.gguf"});
+  EXPECT_THAT(names_in(locate("acme/tiny:Q8_0").parent_path()),
+              ElementsAre("z_image_turbo-Q8_0.gguf"));
+
+  hub_.files.clear();
+  offer({"split_files/diffusion_models/z_image_turbo_bf16.safetensors",
+         "split_files/diffusion_models/z_image_turbo_fp8.safetensors",
+         "split_files/loras/style.safetensors", "split_files/text_encoders/qwen_3_4b.safetensors",
+         "split_files/vae/ae.safetensors"});
+  hub_.commit = std::string(40, 'b');
+  const fs::path model = pull_model(kModel, {});
+  EXPECT_EQ(model.filename(), "z_image_turbo_bf16.safetensors");
+  EXPECT_THAT(names_in(model.parent_path().parent_path()), SizeIs(3));
+  EXPECT_EQ(locate("acme/tiny:fp8").filename(), "z_image_turbo_fp8.safetensors");
+  EXPECT_EQ(locate("acme/tiny:style", Need::lora).filename(), "style.safetensors");
+  EXPECT_THAT(error_of([] { locate(kModel, Need::lora); }), HasSubstr("acme/tiny:FILE"));
+}
+
 }  // namespace
 }  // namespace quern::testing
