@@ -5,6 +5,7 @@ quern_library(base
   input_file.cpp
   json_shape.cpp
   mapped_file.cpp
+  npy_reader.cpp
   npy_writer.cpp
   output_file.cpp
   page_buffer.cpp

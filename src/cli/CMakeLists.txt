@@ -5,12 +5,14 @@ add_executable(quern
   answer.cpp
   bench.cpp
   bench_embedder.cpp
+  bench_painter.cpp
   bench_vision.cpp
   chat.cpp
   console.cpp
   downloads.cpp
   embed.cpp
   embedding.cpp
+  image.cpp
   inputs.cpp
   inspect.cpp
   inspect_media.cpp
@@ -18,6 +20,7 @@ add_executable(quern
   main.cpp
   measurements.cpp
   media_inputs.cpp
+  painting.cpp
   parse.cpp
   rerank.cpp
   run.cpp

@@ -11,6 +11,7 @@
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/measurements.h"
+#include "cli/painting.h"
 #include "engine/benchmark.h"
 
 namespace quern::cli {
@@ -104,9 +105,11 @@ void print_json(const Results& results, const DecodeResult* decode, const Model&
 }  // namespace
 
 void execute(const BenchCommand& command) {
+  const std::filesystem::path path = locate(command.model);
+  if (is_pipeline(path)) return bench_painter(path, command);
   if (command.vision) return bench_vision(command);
   const BenchmarkOptions options = options_of(command);
-  const Checkpoint checkpoint = open_checkpoint(locate(command.model), command.model.files);
+  const Checkpoint checkpoint = open_other_model(path, command.model);
   if (is_encoder(checkpoint.config)) return bench_embedder(checkpoint, command);
   ModelArguments arguments = command.model;
   arguments.workload.streams = options.most_streams();

@@ -9,10 +9,13 @@
 
 #include "base/stopwatch.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/pipeline.h"
 #include "engine/benchmark.h"
+#include "engine/paint_order.h"
 #include "engine/score.h"
 #include "engine/transcribe.h"
 #include "engine/verify.h"
+#include "media/picture_encoding.h"
 #include "text/chat.h"
 #include "text/corpus.h"
 
@@ -26,6 +29,8 @@ struct ModelArguments {
   BackendOptions backend;
   Workload workload;
   std::optional<int> image_tokens;  // the budget of a picture or a frame
+  PipelineOptions pipeline;
+  std::optional<int> tile;  // of the VAE, in pixels
 };
 
 struct MediaFile {
@@ -92,6 +97,20 @@ struct RerankCommand {
   bool json = false;
 };
 
+struct ImageCommand {
+  ModelArguments model;
+  PaintRequest request;  // but for the seed and what comes from files
+  std::optional<uint64_t> seed;
+  std::optional<std::string> noise_file;
+  std::optional<std::string> source_file;
+  std::optional<std::string> mask_file;
+  std::string out;
+  PictureFormat format = PictureFormat::png;
+  std::optional<int> quality;
+  std::optional<std::string> latent_file;
+  bool json = false;
+};
+
 struct TranscribeCommand {
   ModelArguments model;
   std::string file;
@@ -108,6 +127,7 @@ struct TokenizeCommand {
 struct InspectCommand {
   ModelArguments model;  // its name may be that of a picture, a recording or a video
   std::optional<std::string> dump_file;
+  std::optional<PictureSize> size;
   bool json = false;
 };
 
@@ -124,6 +144,8 @@ struct BenchCommand {
   std::vector<int> streams = {1};
   std::vector<int> depths = {0};
   SamplingChoices sampling;
+  std::optional<PictureSize> size;
+  std::optional<int> steps;
   bool vision = false;
   bool json = false;
   Stopwatch since_start;  // commands are made as the process starts
@@ -146,9 +168,10 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<RunCommand, ScoreCommand, TranscribeCommand, EmbedCommand,
-                             RerankCommand, TokenizeCommand, InspectCommand, VerifyCommand,
-                             BenchCommand, PullCommand, ListCommand, RemoveCommand, PrintCommand>;
+using Command =
+    std::variant<RunCommand, ScoreCommand, TranscribeCommand, EmbedCommand, RerankCommand,
+                 ImageCommand, TokenizeCommand, InspectCommand, VerifyCommand, BenchCommand,
+                 PullCommand, ListCommand, RemoveCommand, PrintCommand>;
 
 Command parse_command(int argc, const char* const* argv);
 
@@ -156,6 +179,7 @@ void execute(const RunCommand& command);
 void execute(const ScoreCommand& command);
 void execute(const EmbedCommand& command);
 void execute(const RerankCommand& command);
+void execute(const ImageCommand& command);
 void execute(const TranscribeCommand& command);
 void execute(const TokenizeCommand& command);
 void execute(const InspectCommand& command);

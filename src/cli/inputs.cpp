@@ -35,6 +35,18 @@ std::filesystem::path locate(const ModelArguments& arguments) {
   return locate_model(arguments.name, Need::model, download_bar(), check_family);
 }
 
+Checkpoint open_other_model(const std::filesystem::path& path, const ModelArguments& arguments) {
+  const PipelineOptions& parts = arguments.pipeline;
+  if (arguments.backend.fp8 || arguments.tile || !parts.loras.empty() || !parts.vae.empty() ||
+      !parts.text_encoder.empty() || !parts.tokenizer.empty()) {
+    fail(Fault::usage,
+         "--fp8, --tile, --lora, --vae, --text-encoder and --tokenizer are for picture models, "
+         "which {} is not",
+         arguments.name);
+  }
+  return open_checkpoint(path, arguments.files);
+}
+
 Model plan_model(Network network, const ModelArguments& arguments) {
   if (arguments.workload.context > network.context) {
     note(fmt::format("--context {} is beyond the {} tokens that the model was trained for",

@@ -12,6 +12,8 @@ namespace quern::cli {
 
 /// Downloads the model if need be.
 std::filesystem::path locate(const ModelArguments& arguments);
+/// For commands that take picture models too. Refuses the options that only those have.
+Checkpoint open_other_model(const std::filesystem::path& path, const ModelArguments& arguments);
 
 /// Plans the model on its device, and reads no weight. The workload's `streams`, `scored_rows` and
 /// `longest` are the command's to set.

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "cli/inspect_media.h"
 #include "cli/json.h"
 #include "cli/media_inputs.h"
+#include "cli/painting.h"
 
 namespace quern::cli {
 namespace {
@@ -69,6 +71,30 @@ std::string format_count(int64_t count) {
   return std::to_string(count);
 }
 
+std::string format_encodings(const Contents& contents) {
+  std::vector<std::string> encodings;
+  encodings.reserve(contents.encodings.size());
+  for (const EncodingShare& share : contents.encodings) {
+    encodings.push_back(fmt::format("{} {}", share.name, format_bytes(share.bytes)));
+  }
+  return fmt::format("{}", fmt::join(encodings, ", "));
+}
+
+JsonObject encodings_json(const Contents& contents) {
+  JsonObject encodings;
+  for (const EncodingShare& share : contents.encodings) {
+    encodings.add(share.name,
+                  JsonObject().add("parameters", share.parameters).add("bytes", share.bytes));
+  }
+  return encodings;
+}
+
+std::string format_footprint(const Footprint& bytes) {
+  return fmt::format("{}: weights {}, cache {}, working space {}", format_bytes(bytes.total()),
+                     format_bytes(bytes.weights), format_bytes(bytes.cache),
+                     format_bytes(bytes.working));
+}
+
 void print_row(std::string_view label, const std::string& value) {
   print_line(fmt::format("{:<12}{}", label, value));
 }
@@ -83,11 +109,6 @@ std::vector<std::string> inputs_of(const Checkpoint& checkpoint) {
 
 void print_checkpoint(const Checkpoint& checkpoint, const Outline& outline) {
   const Contents contents = contents_of(checkpoint);
-  std::vector<std::string> encodings;
-  encodings.reserve(contents.encodings.size());
-  for (const EncodingShare& share : contents.encodings) {
-    encodings.push_back(fmt::format("{} {}", share.name, format_bytes(share.bytes)));
-  }
   print_row("path", checkpoint.path.string());
   print_row("format", checkpoint.format);
   print_row("family", outline.family);
@@ -95,19 +116,16 @@ void print_checkpoint(const Checkpoint& checkpoint, const Outline& outline) {
   print_row("gives", outline.dimensions ? fmt::format("vectors of {}", *outline.dimensions)
                                         : outline.output);
   print_row("parameters", format_count(contents.parameters));
-  print_row("weights", fmt::format("{}", fmt::join(encodings, ", ")));
+  print_row("weights", format_encodings(contents));
   print_row("layers", std::to_string(outline.layers));
   print_row("vocabulary", std::to_string(outline.vocabulary));
   print_row("trained for", fmt::format("{} tokens", outline.context));
 }
 
 void print_plan(const Placing& placing) {
-  const Footprint& bytes = placing.footprint;
   print_row("device", device_of(placing.backend));
   print_row("context", fmt::format("{} tokens", placing.context));
-  print_row("memory", fmt::format("{}: weights {}, cache {}, working space {}",
-                                  format_bytes(bytes.total()), format_bytes(bytes.weights),
-                                  format_bytes(bytes.cache), format_bytes(bytes.working)));
+  print_row("memory", format_footprint(placing.footprint));
   if (const int64_t towers = placing.towers.total(); towers > 0) {
     print_row("towers", fmt::format("{} of that, loaded when media come", format_bytes(towers)));
   }
@@ -115,11 +133,6 @@ void print_plan(const Placing& placing) {
 
 void print_json(const Checkpoint& checkpoint, const Outline& outline, const Placing& placing) {
   const Contents contents = contents_of(checkpoint);
-  JsonObject encodings;
-  for (const EncodingShare& share : contents.encodings) {
-    encodings.add(share.name,
-                  JsonObject().add("parameters", share.parameters).add("bytes", share.bytes));
-  }
   JsonObject json;
   json.add("path", checkpoint.path.string())
       .add("format", checkpoint.format)
@@ -128,7 +141,7 @@ void print_json(const Checkpoint& checkpoint, const Outline& outline, const Plac
       .add("output", outline.output)
       .add("dimensions", outline.dimensions)
       .add("parameters", contents.parameters)
-      .add("encodings", encodings)
+      .add("encodings", encodings_json(contents))
       .add("layers", outline.layers)
       .add("vocabulary", outline.vocabulary)
       .add("trained_context", outline.context);
@@ -165,11 +178,90 @@ void inspect_encoder(const Checkpoint& checkpoint, const InspectCommand& command
   print_plan(placing);
 }
 
+struct PipelinePart {
+  const char* key;
+  const char* label;
+  Checkpoint Pipeline::* checkpoint;
+};
+constexpr std::array<PipelinePart, 3> kPipelineParts{
+    {{"text_encoder", "text", &Pipeline::text_encoder},
+     {"transformer", "transformer", &Pipeline::transformer},
+     {"vae", "VAE", &Pipeline::vae}}};
+
+const char* variant_of(const Pipeline& files) {
+  return std::array{"unknown", "turbo", "base"}.at(static_cast<size_t>(files.variant));
+}
+
+void print_pipeline(const PictureModel& model, const PaintRequest& usual) {
+  const Pipeline& files = model.files();
+  print_row("path", files.path.string());
+  print_row("family", "z_image");
+  print_row("variant", variant_of(files));
+  print_row("takes",
+            fmt::format("text of up to {} tokens, image", model.networks().longest_caption));
+  print_row("gives", "pictures");
+  for (const PipelinePart& part : kPipelineParts) {
+    const Checkpoint& checkpoint = files.*part.checkpoint;
+    const Contents contents = contents_of(checkpoint);
+    print_row(part.label, fmt::format("{} parameters in {}: {}", format_count(contents.parameters),
+                                      checkpoint.format, format_encodings(contents)));
+  }
+  print_row("defaults", fmt::format("{} steps, guidance {}, shift {}", *usual.steps,
+                                    *usual.guidance, *usual.shift));
+}
+
+void print_json(const Painter& painter, const PaintRequest& usual) {
+  const Pipeline& files = painter.model().files();
+  JsonObject json;
+  json.add("path", files.path.string())
+      .add("format", files.transformer.format)
+      .add("family", "z_image")
+      .add("variant", variant_of(files))
+      .add("inputs", std::vector<std::string>{"text", "image"})
+      .add("output", "pictures");
+  int64_t parameters = 0;
+  for (const PipelinePart& part : kPipelineParts) {
+    const Checkpoint& checkpoint = files.*part.checkpoint;
+    const Contents contents = contents_of(checkpoint);
+    parameters += contents.parameters;
+    json.add(part.key, JsonObject()
+                           .add("path", checkpoint.path.string())
+                           .add("format", checkpoint.format)
+                           .add("parameters", contents.parameters)
+                           .add("encodings", encodings_json(contents)));
+  }
+  json.add("parameters", parameters)
+      .add("context", painter.model().networks().longest_caption)
+      .add("steps", usual.steps)
+      .add("guidance", usual.guidance)
+      .add("shift", usual.shift);
+  add_device(json, painter.backend());
+  json.add("width", usual.size->width)
+      .add("height", usual.size->height)
+      .add("footprint", json_of(painter.footprint()))
+      .add("loaded_in_turn", painter.takes_turns())
+      .add("tiled", painter.cuts_into_tiles(painter.model().latent_raster(*usual.size)));
+  print_line(json.text());
+}
+
+void inspect_pipeline(const std::filesystem::path& path, const InspectCommand& command) {
+  PictureModel model = open_picture_model(path, command.model);
+  const PaintOrder order = model.prepare({.size = command.size});
+  if (!command.json) print_pipeline(model, order.request);
+  const auto painter = plan_painter(std::move(model), order, command.model);
+  if (command.json) return print_json(*painter, order.request);
+  print_row("device", device_of(painter->backend()));
+  print_row("size", to_string(order.size()));
+  print_row("memory", format_footprint(painter->footprint()));
+}
+
 }  // namespace
 
 void execute(const InspectCommand& command) {
   if (names_media(command)) return inspect_media(command);
-  const Checkpoint checkpoint = open_checkpoint(locate(command.model), command.model.files);
+  const std::filesystem::path path = locate(command.model);
+  if (is_pipeline(path)) return inspect_pipeline(path, command);
+  const Checkpoint checkpoint = open_other_model(path, command.model);
   (is_encoder(checkpoint.config) ? inspect_encoder : inspect_decoder)(checkpoint, command);
 }
 

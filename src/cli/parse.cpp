@@ -165,6 +165,25 @@ void add_media(const Arguments& command, std::vector<MediaFile>& files, ModelArg
   add_image_tokens(args, budgets, model);
 }
 
+void add_pipeline(const Arguments& command, ModelArguments& model) {
+  const Arguments args = command.in_group("LOADING A PICTURE MODEL");
+  args.text("--text-encoder", "PATH", "For a MODEL that is the transformer alone: Qwen3",
+            model.pipeline.text_encoder);
+  args.text("--vae", "PATH", "The same for the VAE", model.pipeline.vae);
+  args.text("--tokenizer", "PATH", "The same for the vocabulary", model.pipeline.tokenizer);
+  args.value("--lora", "FILE[:X]", "Merge a LoRA, at strength X (default: 1); may be repeated",
+             [&](FlagValue v) { model.pipeline.loras.push_back(v.lora()); });
+  args.flag("--fp8", "Multiply in 8-bit floats in the transformer, on a Hopper GPU",
+            model.backend.fp8);
+  args.value("--tile", "N", "Run the VAE in tiles of N pixels (default: if memory is short)",
+             [&](FlagValue v) { model.tile = v.count(1, kLongestSide); });
+}
+
+void add_size(const Arguments& args, std::optional<PictureSize>& size) {
+  args.value("--size", "WxH", "A picture's sides, in multiples of 16 (default: 1024x1024)",
+             [&](FlagValue v) { size = v.size(); });
+}
+
 void add_json(const Arguments& args, bool& json) {
   args.flag("--json", "Print the result as JSON, one object a line", json);
 }
@@ -275,6 +294,54 @@ void describe(const Arguments& args, RerankCommand& rerank) {
   add_corpus(args, rerank.corpus);
 }
 
+void add_paint_sampling(const Arguments& command, ImageCommand& image) {
+  const Arguments args = command.in_group("SAMPLING");
+  PaintRequest& request = image.request;
+  args.value("--steps", "N", "Denoising steps (default: 8 for Turbo, 28 for the base model)",
+             [&](FlagValue v) { request.steps = v.count(1, kMostPaintSteps); });
+  auto* seed = args.value("--seed", "N", "Makes the noise repeatable, on any device",
+                          [&](FlagValue v) { image.seed = v.seed(); });
+  args.text("--noise", "FILE", "The starting noise as .npy, [16, H/8, W/8]", image.noise_file)
+      ->excludes(seed);
+  args.number("--guidance", "The CFG scale less 1 (default: 0 for Turbo, 4 for the base model)",
+              request.guidance);
+  args.text("--negative-prompt,--negative", "TEXT", "What guidance steers away from",
+            request.negative_prompt);
+  args.number("--guidance-limit", "Keep a guided step within X times the plain one's length",
+              request.guidance_limit);
+  args.number("--guidance-until", "Stop guiding once this share of the noise is gone",
+              request.guidance_until);
+  args.number("--shift", "Spend more steps at high noise (default: the model's)", request.shift);
+}
+
+void describe(const Arguments& args, ImageCommand& image) {
+  add_model(args, image.model);
+  args.text("PROMPT", "", "What to show", image.request.prompt)->required();
+  args.value("-o,--out", "FILE", "A .png, .jpg or .webp file; several pictures are numbered",
+             [&](FlagValue v) {
+               image.out = v.text;
+               const auto format =
+                   picture_format_named(std::filesystem::path(v.text).extension().string());
+               if (!format) v.refuse("a name that ends in .png, .jpg or .webp");
+               image.format = *format;
+             })
+      ->required();
+  add_size(args, image.request.size);
+  args.value("-n,--count", "N", "Make N pictures, each from the next seed",
+             [&](FlagValue v) { image.request.count = v.count(1, kMostPaintings); });
+  args.value("--quality", "N", "Of JPEG and WebP, 0 to 100 (default: 92)",
+             [&](FlagValue v) { image.quality = v.count(0, 100); });
+  args.text("--latent", "FILE", "Also write the final latent as .npy", image.latent_file);
+  add_json(args, image.json);
+  add_paint_sampling(args, image);
+  const Arguments edit = args.in_group("STARTING FROM A PICTURE");
+  edit.text("--image", "FILE", "The picture, whose size is then the default", image.source_file);
+  edit.text("--mask", "FILE", "White where it is to be painted over", image.mask_file);
+  edit.number("--strength", "The share of the steps to take (default: 0.6, and 1 with a mask)",
+              image.request.strength);
+  add_pipeline(args, image.model);
+}
+
 void describe(const Arguments& args, TokenizeCommand& tokenize) {
   add_model_name(args, tokenize.model);
   auto* text = args.text("TEXT", "", "The text", tokenize.input.text);
@@ -289,7 +356,9 @@ void describe(const Arguments& args, InspectCommand& inspect) {
             "For media in place of MODEL: write its pixels, samples or frames as .npy",
             inspect.dump_file);
   add_image_tokens(args, "280", inspect.model);
+  add_size(args, inspect.size);
   add_json(args, inspect.json);
+  add_pipeline(args, inspect.model);
 }
 
 void describe(const Arguments& args, VerifyCommand& verify) {
@@ -303,16 +372,18 @@ void describe(const Arguments& args, VerifyCommand& verify) {
              });
   add_image_tokens(args, "70", verify.model);
   add_json(args, verify.json);
+  add_pipeline(args, verify.model);
 }
 
 void describe(const Arguments& args, BenchCommand& bench) {
   add_model(args, bench.model);
-  args.value("--prompt", "N",
-             "Tokens to prefill, or in a text to embed (default: 512); 0 skips prefill",
-             [&](FlagValue v) {
-               bench.options.prompt_tokens = v.count(0, kLongestContext);
-               bench.prompt_given = true;
-             });
+  args.value(
+      "--prompt", "N",
+      "Tokens to prefill, or in a text to embed (default: 512) or paint (128); 0 skips prefill",
+      [&](FlagValue v) {
+        bench.options.prompt_tokens = v.count(0, kLongestContext);
+        bench.prompt_given = true;
+      });
   args.value("--gen", "N", "Steps to decode (default: 128); 0 skips decode",
              [&](FlagValue v) { bench.options.decode_steps = v.count(0, kLongestContext); });
   args.value("--depth", "N,...", "Tokens in each stream before it decodes (default: 0)",
@@ -323,10 +394,14 @@ void describe(const Arguments& args, BenchCommand& bench) {
              [&](FlagValue v) { bench.options.runs = v.count(1); });
   args.flag("--vision", "Time the vision tower on one picture instead", bench.vision);
   add_image_tokens(args, "280", bench.model);
+  add_size(args, bench.size);
+  args.value("--steps", "N", "Denoising steps in a picture (default: 8)",
+             [&](FlagValue v) { bench.steps = v.count(1, kMostPaintSteps); });
   args.flag("--profile", "Also time each kernel of a prefill and a decode step",
             bench.options.profile);
   add_json(args, bench.json);
   add_sampling(args, "SAMPLING (default: temperature 1, nothing else)", bench.sampling);
+  add_pipeline(args, bench.model);
 }
 
 void describe(const Arguments& args, PullCommand& pull) {
@@ -361,11 +436,12 @@ Command parse_command(int argc, const char* const* argv) {
   add_command<ScoreCommand>(app, "score", "Give the perplexity and logits of a text", chosen);
   add_command<EmbedCommand>(app, "embed", "Turn texts and media into vectors", chosen);
   add_command<RerankCommand>(app, "rerank", "Sort documents by their relevance to a query", chosen);
+  add_command<ImageCommand>(app, "image", "Make a picture from a prompt", chosen);
   add_command<TranscribeCommand>(app, "transcribe", "Turn speech into text", chosen);
   add_command<TokenizeCommand>(app, "tokenize", "Give the token ids of a text", chosen);
   add_command<InspectCommand>(app, "inspect", "Describe a model and its memory, or media", chosen);
   add_command<VerifyCommand>(app, "verify", "Check a device against the reference", chosen);
-  add_command<BenchCommand>(app, "bench", "Time prefill and decode, or embedding", chosen);
+  add_command<BenchCommand>(app, "bench", "Time text, embeddings or pictures", chosen);
   add_command<PullCommand>(app, "pull", "Download or update a model from the hub", chosen);
   add_command<ListCommand>(app, "list", "List the downloaded models", chosen);
   add_command<RemoveCommand>(app, "rm", "Remove a downloaded model", chosen);

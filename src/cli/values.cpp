@@ -80,6 +80,22 @@ int64_t FlagValue::bytes() const {
   return static_cast<int64_t>(size);
 }
 
+PictureSize FlagValue::size() const {
+  const size_t cross = text.find_first_of("xX");
+  const auto width = read_number<int>(text.substr(0, cross));
+  const auto height = cross == text.npos ? width : read_number<int>(text.substr(cross + 1));
+  if (!width || !height) refuse("a width and a height, such as 1024x768");
+  return {*width, *height};
+}
+
+Lora FlagValue::lora() const {
+  const size_t colon = text.rfind(':');
+  const auto strength = read_number<float>(colon == text.npos ? "" : text.substr(colon + 1));
+  if (!strength) return {text};
+  if (!std::isfinite(*strength)) refuse("a file, and after a colon a number");
+  return {text.substr(0, colon), *strength};
+}
+
 int FlagValue::choice(const std::vector<std::string_view>& names) const {
   const auto found = std::ranges::find(names, text);
   if (found == names.end()) refuse(fmt::format("one of {}", fmt::join(names, ", ")));

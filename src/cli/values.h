@@ -5,6 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "checkpoint/pipeline.h"
+#include "media/picture.h"
+
 namespace quern::cli {
 
 struct FlagValue {
@@ -19,6 +22,10 @@ struct FlagValue {
   float number() const;
   /// "10G" and "10GB" are decimal, "10GiB" is binary, and a bare number is bytes.
   int64_t bytes() const;
+  /// "1024x768", or "1024" for a square.
+  PictureSize size() const;
+  /// "FILE", or "FILE:STRENGTH".
+  Lora lora() const;
   /// The place of the text among `names`.
   int choice(const std::vector<std::string_view>& names) const;
 

@@ -11,6 +11,7 @@
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/media_inputs.h"
+#include "cli/painting.h"
 
 namespace quern::cli {
 namespace {
@@ -86,10 +87,17 @@ void report(const Verification& result, const Backend& backend, const VerifyComm
 void execute(const VerifyCommand& command) {
   VerifyOptions options = command.options;
   options.threads = command.model.backend.threads;
+  const std::filesystem::path path = locate(command.model);
+  if (is_pipeline(path)) {
+    PictureModel model = open_picture_model(path, command.model);
+    const PaintOrder order = order_to_verify(model, options);
+    const auto painter = plan_painter(std::move(model), order, command.model);
+    return report(verify(*painter, order, options, progress_bar()), painter->backend(), command);
+  }
   ModelArguments arguments = command.model;
   arguments.workload.longest = options.prompt_tokens.value_or(VerifyOptions::kPromptTokens) + 1;
   arguments.image_tokens = arguments.image_tokens.value_or(kTokenBudgets.front());
-  const Checkpoint checkpoint = open_checkpoint(locate(arguments), arguments.files);
+  const Checkpoint checkpoint = open_other_model(path, arguments);
   if (is_encoder(checkpoint.config)) {
     const auto embedder = plan_embedder(checkpoint, arguments, senses_of(checkpoint));
     return report(verify(*embedder, options, progress_bar()), embedder->backend(), command);

@@ -8,12 +8,18 @@ quern_library(engine
   encoder.cpp
   excerpt.cpp
   generator.cpp
+  latent.cpp
   measurement.cpp
   media_encoder.cpp
   memory_plan.cpp
   model.cpp
   page_pool.cpp
   paged_cache.cpp
+  paint_benchmark.cpp
+  paint_job.cpp
+  paint_order.cpp
+  painter.cpp
+  picture_model.cpp
   placement.cpp
   prompter.cpp
   reply.cpp
@@ -22,8 +28,12 @@ quern_library(engine
   scheduler.cpp
   score.cpp
   stream.cpp
+  tiles.cpp
   token_chain.cpp
   transcribe.cpp
   verify.cpp
   vision_benchmark.cpp
   USES quern_chat quern_corpus quern_devices quern_media quern_models quern_tokenizer)
+# These loop over millions of values between a GPU's steps, and -O2 would not vectorize them.
+set_source_files_properties(latent.cpp paint_job.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3;-fno-math-errno;-fno-trapping-math>")

@@ -100,7 +100,7 @@ class Pipeline {
     const size_t rows = block.inputs.size();
     for (size_t done = 0; done < rows;) {
       const auto rest = std::span(block.inputs).subspan(done);
-      const auto inputs = rest.first(embedder_.encoder().pack(rest).spans.size());
+      const auto inputs = rest.first(embedder_.encoder().fitting(rest));
       const auto name_of = [&](size_t index) { return corpus_.place(block.lines[done + index]); };
       embedder_.embed(
           inputs, std::span(block.vectors).subspan(done * dimensions_, inputs.size() * dimensions_),

@@ -15,8 +15,6 @@
 namespace quern {
 namespace {
 
-// A step has room for a vector in every so many tokens; shorter inputs leave it partly empty.
-constexpr int kTokensPerInput = 16;
 constexpr FrameSampling kFrames{.most = 32, .per_second = 1};
 
 EncoderWorkload workload_of(const EncoderNetwork& network, const EmbedderOptions& options,
@@ -26,7 +24,7 @@ EncoderWorkload workload_of(const EncoderNetwork& network, const EmbedderOptions
          network.positions);
   }
   return {.longest = options.context.value_or(network.context),
-          .tokens_per_result = kTokensPerInput,
+          .tokens_per_result = Encoder::kTokensPerSequence,
           .total = options.total,
           .memory = options.memory,
           .reserved = towers.footprint().total(),

@@ -2,18 +2,18 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "base/system.h"
+#include "engine/memory_budget.h"
 
 namespace quern {
 namespace {
 
 // A GPU picks kernels by a bucket's capacity, so buckets are close together.
 constexpr int kSmallestBucket = 32;
-// Each sequence starts a page, so a step takes fewer tokens when they are shorter than this.
-constexpr int kTokensPerSequence = 16;
 
 int first_step_tokens(const Backend& backend, const EncoderWorkload& workload) {
   int tokens = workload.deterministic ? 0 : backend.encoder_step_tokens();
@@ -36,32 +36,38 @@ std::vector<Bucket> choose_buckets(int step_tokens, int tokens_per_result) {
 
 Encoder::Encoder(Graph graph, const Backend& backend, const EncoderWorkload& workload)
     : backend_(backend), longest_(workload.longest), program_{.graph = std::move(graph)} {
-  if (!program_.graph.whole_sequences) {
-    fail(Fault::internal, "{} was not traced for whole sequences", workload.name);
-  }
-  const int64_t available = backend.available_memory();
-  const int64_t budget = std::min(available, workload.memory.value_or(available));
-  const int smallest_step = std::max(longest_, kSmallestBucket);
+  const MemoryBudget budget(backend, workload.memory);
   const auto needed = [&] { return footprint_.total() + workload.reserved; };
-  plan(first_step_tokens(backend, workload), workload);
-  while (needed() > budget && step_tokens() > smallest_step) {
-    plan(std::max(step_tokens() / 2, smallest_step), workload);
+  const auto plan_steps = [&](int tokens) {
+    plan(choose_buckets(tokens, workload.tokens_per_result),
+         workload.deterministic ? 1 : tokens / kTokensPerSequence);
+  };
+  const int smallest_step = std::max(longest_, kSmallestBucket);
+  plan_steps(first_step_tokens(backend, workload));
+  while (needed() > budget.bytes() && step_tokens() > smallest_step) {
+    plan_steps(std::max(step_tokens() / 2, smallest_step));
   }
-  if (needed() <= budget) return;
-  const bool capped = budget < available;
-  fail(Fault::out_of_memory,
-       "{} needs {} (weights {}, working space {} for {} tokens) but {} {}: {}", workload.name,
-       format_bytes(needed()), format_bytes(footprint_.weights),
-       format_bytes(footprint_.cache + footprint_.working), longest_,
-       capped ? "--memory allows" : backend.name() + " has only", format_bytes(budget),
-       capped ? "raise --memory" : "use a smaller model or another --device");
+  if (needed() <= budget.bytes()) return;
+  budget.refuse(fmt::format("{} needs {} (weights {}, working space {} for {} tokens)",
+                            workload.name, format_bytes(needed()), format_bytes(footprint_.weights),
+                            format_bytes(footprint_.cache + footprint_.working), longest_));
 }
 
-void Encoder::plan(int step_tokens, const EncoderWorkload& workload) {
-  program_.plans =
-      lower(program_.graph, backend_, choose_buckets(step_tokens, workload.tokens_per_result));
-  const int spans = workload.deterministic ? 1 : step_tokens / kTokensPerSequence;
-  const int pages = step_tokens / kPageSize + spans;
+Encoder::Encoder(Graph graph, const Backend& backend, const std::vector<int>& lengths)
+    : backend_(backend), longest_(std::ranges::max(lengths)), program_{.graph = std::move(graph)} {
+  std::vector<Bucket> buckets;
+  for (const int length : std::set(lengths.begin(), lengths.end())) {
+    buckets.push_back({.tokens = length});
+  }
+  plan(buckets, 1);
+}
+
+void Encoder::plan(std::span<const Bucket> buckets, int spans) {
+  if (!program_.graph.whole_sequences) {
+    fail(Fault::internal, "an encoder's graph was not traced for whole sequences");
+  }
+  program_.plans = lower(program_.graph, backend_, buckets);
+  const int pages = step_tokens() / kPageSize + spans;
   program_.capacity = {.spans = spans,
                        .pages = std::vector(program_.graph.cache_groups.size(), pages),
                        .page_entries = pages};
@@ -81,6 +87,16 @@ Executor& Encoder::load(const Progress& progress) {
   return *executor_;
 }
 
+// `meanwhile` runs while the device works, may pack the next step, and says where the rows go.
+template <typename Meanwhile>
+void Encoder::run_packed(const Meanwhile& meanwhile) {
+  const int plan = program_.plan_for(batch_);
+  executor_->submit(plan, batch_);
+  const std::span<float> rows = meanwhile();
+  executor_->collect();
+  executor_->read(plan, program_.plans[plan].output, rows);
+}
+
 void Encoder::run(std::span<const Sequence> sequences, std::span<float> output) {
   int64_t rows = 0;
   for (const Sequence& sequence : sequences) {
@@ -91,43 +107,48 @@ void Encoder::run(std::span<const Sequence> sequences, std::span<float> output) 
     fail(Fault::internal, "{} rows of {} do not fill {} numbers", rows, width(), output.size());
   }
   if (sequences.empty()) return;
-  Executor& executor = load();
+  load();
   const Rows kind = program_.graph.values[program_.graph.output].rows;
   pack(sequences);
   while (!sequences.empty()) {
-    const int plan = program_.plan_for(batch_);
-    const size_t numbers = static_cast<size_t>(batch_.rows(kind)) * width();
-    sequences = sequences.subspan(batch_.spans.size());
-    executor.submit(plan, batch_);
-    pack(sequences);  // while the device works
-    executor.collect();
-    executor.read(plan, program_.plans[plan].output, output.first(numbers));
-    output = output.subspan(numbers);
+    run_packed([&] {
+      const auto filled = output.first(static_cast<size_t>(batch_.rows(kind)) * width());
+      output = output.subspan(filled.size());
+      sequences = sequences.subspan(batch_.spans.size());
+      pack(sequences);
+      return filled;
+    });
   }
 }
 
 std::vector<float> Encoder::run(const Sequence& sequence) {
-  Executor& executor = load();
-  const int plan = program_.plan_for(pack({&sequence, 1}));
-  executor.submit(plan, batch_);
-  std::vector<float> rows(static_cast<size_t>(output_rows(sequence)) * width());
-  executor.collect();
-  executor.read(plan, program_.plans[plan].output, rows);
+  load();
+  pack({&sequence, 1});
+  std::vector<float> rows;
+  run_packed([&] {
+    rows.resize(static_cast<size_t>(output_rows(sequence)) * width());
+    return std::span(rows);
+  });
   return rows;
+}
+
+size_t Encoder::fitting(std::span<const Sequence> sequences) const {
+  const Bucket& largest = program_.plans.back().bucket;
+  const size_t most = std::min<size_t>(sequences.size(), program_.capacity.spans);
+  int64_t tokens = 0;
+  int64_t results = 0;
+  for (size_t count = 0; count < most; ++count) {
+    check(sequences[count]);
+    tokens += sequences[count].length();
+    results += std::ssize(sequences[count].results);
+    if (tokens > largest.tokens || results > largest.wanted) return count;
+  }
+  return most;
 }
 
 const Batch& Encoder::pack(std::span<const Sequence> sequences) {
   batch_.clear(program_.graph.cache_groups.size());
-  const Bucket& largest = program_.plans.back().bucket;
-  for (const Sequence& sequence : sequences) {
-    check(sequence);
-    if (std::ssize(batch_.spans) == program_.capacity.spans ||
-        batch_.rows(Rows::tokens) + sequence.length() > largest.tokens ||
-        batch_.rows(Rows::wanted) + std::ssize(sequence.results) > largest.wanted) {
-      break;
-    }
-    append(sequence);
-  }
+  for (const Sequence& sequence : sequences.first(fitting(sequences))) append(sequence);
   return batch_;
 }
 

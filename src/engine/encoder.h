@@ -22,7 +22,7 @@ struct Sequence {
   };
 
   std::vector<int32_t> tokens;           // one for each row; 0 will do where the row is supplied
-  std::vector<Supplied> supplied;        // in row order
+  std::vector<Supplied> supplied;        // by port, and then in row order
   std::vector<Coordinates> coordinates;  // one for each row, if the graph reads them
   std::vector<Result> results;           // by rising `last`; none if the graph never narrows
   std::shared_ptr<const void> owner;     // may keep the supplied rows alive
@@ -45,9 +45,15 @@ struct EncoderWorkload {
 /// Not thread-safe.
 class Encoder {
  public:
+  /// Each sequence starts a page, so a step takes fewer tokens when they are shorter than this.
+  static constexpr int kTokensPerSequence = 16;
+
   /// Takes a `whole_sequences` graph; `backend` must outlive the encoder. Fails, with the numbers,
   /// when the longest sequence cannot fit.
   Encoder(Graph graph, const Backend& backend, const EncoderWorkload& workload);
+  /// For one sequence at a time, with a plan for exactly each of `lengths`. Whether the footprint
+  /// fits is for the caller to judge.
+  Encoder(Graph graph, const Backend& backend, const std::vector<int>& lengths);
   Encoder(const Encoder&) = delete;
   Encoder& operator=(const Encoder&) = delete;
 
@@ -62,6 +68,7 @@ class Encoder {
 
   /// Puts the weights on the device, unless they are there already.
   Executor& load(const Progress& progress = {});
+  void unload() { executor_.reset(); }
 
   /// Fills `output` with the sequences' rows in order, as [rows, width]. Loads if need be, and
   /// after that allocates nothing.
@@ -69,13 +76,15 @@ class Encoder {
   /// The rows of one sequence, in memory that is made ready while the device works.
   std::vector<float> run(const Sequence& sequence);
 
-  /// Makes a step of as many leading sequences as one holds, at least one; its spans say how many.
-  /// The batch lasts until the next call of this or of `run`.
+  /// How many leading sequences one step holds: at least one, if there are any.
+  size_t fitting(std::span<const Sequence> sequences) const;
+  /// Makes a step of those. The batch lasts until the next call of this or of `run`.
   const Batch& pack(std::span<const Sequence> sequences);
 
  private:
-  void plan(int step_tokens, const EncoderWorkload& workload);
-
+  void plan(std::span<const Bucket> buckets, int spans);
+  template <typename Meanwhile>
+  void run_packed(const Meanwhile& meanwhile);
   void check(const Sequence& sequence) const;
   void append(const Sequence& sequence);
 

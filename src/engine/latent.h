@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/ops.h"
+#include "media/picture.h"
 
 namespace quern {
 
@@ -24,5 +25,9 @@ std::vector<float> to_patches(const Latent& latent, int side);
 Latent from_patches(std::span<const float> patches, int channels, Raster raster, int side);
 
 bool all_finite(std::span<const float> values);
+
+/// The VAE's colors run from -1 to 1. Others are clamped.
+std::vector<float> to_colors(const Picture& picture);
+Picture from_colors(std::span<const float> colors, PictureSize size);
 
 }  // namespace quern

@@ -20,11 +20,15 @@ struct KernelTotal {
   Cost cost;
 };
 
+inline double median_of(std::span<const double> sorted) {
+  return (sorted[sorted.size() / 2] + sorted[(sorted.size() - 1) / 2]) / 2;
+}
+
 struct Measurement {
   std::vector<double> rates;         // tokens a second in each run, summed over streams, rising
   std::vector<KernelTotal> kernels;  // of one step, the slowest first; empty unless profiled
 
-  double median() const { return (rates[rates.size() / 2] + rates[(rates.size() - 1) / 2]) / 2; }
+  double median() const { return median_of(rates); }
 };
 
 /// The rates that `time(run)` gives for runs 1 to `runs`, rising. Run 0 only warms up.

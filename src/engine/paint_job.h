@@ -25,7 +25,8 @@ struct PaintTimes {
   std::vector<double> decodes;
 };
 
-/// Sees each step just before its network takes it, in order to profile or verify it.
+/// Sees each step, down to a tile, just before its network takes it. Nothing is in flight then, so
+/// it may profile or verify the step, wait for others to use the device, or throw to cancel.
 using StepWatcher = std::function<void(PaintStage, Encoder&, const Sequence&)>;
 
 /// The pictures of one order, made a piece at a time. A job keeps all its state on the host, so
@@ -47,6 +48,8 @@ class PaintJob {
 
   /// Runs one network once, and gives a picture if that completes one. `progress` hears of loading.
   std::optional<Painting> advance(const Progress& progress = {});
+  /// Where the last step was heading, at the cost of a decode. None unless a picture is under way.
+  std::optional<Picture> preview();
 
  private:
   struct Task {
@@ -67,13 +70,23 @@ class PaintJob {
   void encode_source();
   void read_prompt(bool negative);
   void refine_caption(bool negative);
+  Sequence evaluation_of(const std::vector<float>& caption, int caption_rows) const;
   void evaluate(const Task& task);
   void start_picture(int picture);
   void take_step(int step);
   Painting decode(int picture);
+  Picture picture_of(const Latent& latent);
   std::vector<float> run_vae(PaintStage stage, const std::vector<float>& pixels);
   std::vector<float> run(PaintStage stage, const Sequence& sequence, Raster latent = {});
+
   Branch& branch(bool negative) { return negative ? negative_ : positive_; }
+  const std::vector<TokenId>& tokens_of(bool negative) const {
+    return negative ? order_.negative_tokens : order_.tokens;
+  }
+  uint64_t seed_of(int picture) const { return order_.request.seed + picture; }
+  float noisy_source(size_t at, float level) const {
+    return level * noise_[at] + (1 - level) * source_[at];
+  }
 
   Painter& painter_;
   const ZImage& networks_;
@@ -82,12 +95,14 @@ class PaintJob {
   Raster raster_;  // of the latent
   std::vector<Task> tasks_;
   size_t next_ = 0;
-  const Progress* progress_ = nullptr;  // during `advance`
+  Progress progress_;
   PaintTimes times_;
 
   Branch positive_;
   Branch negative_;
   std::vector<float> time_;
+  std::vector<float> direction_;  // of the last step
+  float noise_level_ = 0;         // after it
   // As patches. The sequences point into the first, which has room for the pad rows too.
   std::vector<float> latent_;
   std::vector<float> noise_;

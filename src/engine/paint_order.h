@@ -53,8 +53,9 @@ struct PaintOrder {
 /// "1024x768".
 std::string to_string(PictureSize size);
 
-/// The prompts and settings of one picture, in the form that viewers expect of a PNG's "parameters"
-/// text. More may be appended as ", Name: value".
+/// Where viewers look for a PNG's settings.
+constexpr const char* kSettingsKeyword = "parameters";
+/// The prompts and settings of one picture. More may be appended as ", Name: value".
 std::string describe(const PaintOrder& order, uint64_t seed);
 
 }  // namespace quern

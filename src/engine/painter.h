@@ -55,8 +55,11 @@ class Painter {
   const Footprint& footprint() const { return footprint_; }
   PictureSize largest() const { return largest_; }
   bool takes_turns() const { return takes_turns_; }
-  /// The side of a tile in latent pixels, if a picture of a larger area is cut into tiles.
+  /// The side of the VAE's tiles, in latent pixels.
   std::optional<int> tile() const { return tile_; }
+  bool cuts_into_tiles(Raster latent) const {
+    return tile_ && latent.pixels() > int64_t{*tile_} * *tile_;
+  }
   /// One line on what was given up to fit the memory, if anything was.
   const std::optional<std::string>& note() const { return note_; }
 
@@ -64,7 +67,7 @@ class Painter {
     return model_.prepare(std::move(request), largest_);
   }
 
-  /// Loads now what jobs would otherwise load as they need it, unless the networks take turns.
+  /// Loads all but the VAE now, unless the networks take turns. Jobs load what they find missing.
   void load(const Progress& progress = {});
   /// One network, loaded, until the next call. The VAE is traced and loaded again whenever its
   /// direction or its `latent` changes.
@@ -74,6 +77,7 @@ class Painter {
   void plan(const PainterOptions& options);
   std::unique_ptr<Encoder> plan_vae(PaintStage stage, Raster latent) const;
   Footprint vae_footprint(bool encodes) const;
+  Encoder& planned(PaintStage stage);
 
   PictureModel model_;
   PainterBackends backends_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -24,6 +25,8 @@ class PictureModel {
 
   /// The prompt inside its template. Spellings of special tokens stay text.
   std::vector<TokenId> tokenize(std::string_view prompt) const;
+  /// Filler that has about so many tokens with its template, and no more, for timing and checking.
+  std::string prompt_of(int tokens) const;
   Raster latent_raster(PictureSize size) const;
   /// The possible size that is closest to `size`, with no more pixels than `largest`.
   PictureSize nearest_size(PictureSize size, PictureSize largest = kLargestPicture) const;

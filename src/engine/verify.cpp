@@ -1,6 +1,7 @@
 #include "engine/verify.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <span>
@@ -10,10 +11,16 @@
 #include "base/numeric.h"
 #include "engine/devices.h"
 #include "engine/paged_cache.h"
+#include "engine/paint_job.h"
 #include "engine/request.h"
 
 namespace quern {
 namespace {
+
+constexpr int kCaptionTokens = 40;
+
+/// Ends a job, whose next step would only carry the fault on.
+struct Departure {};
 
 /// One step of a loaded program, to be taken an op at a time.
 class Stepper {
@@ -314,6 +321,38 @@ Verification verify(Embedder& embedder, const VerifyOptions& options, const Prog
                           reference_towers)) {
     checker.passes("batch", {encoder.program(), encoder.load(progress), batch},
                    {reference.program(), reference.load(progress), batch});
+  }
+  return result;
+}
+
+PaintOrder order_to_verify(const PictureModel& model, const VerifyOptions& options) {
+  const int patch = ZImage::kPatchSide * model.vae().reduction();
+  const PictureSize size{9 * patch, 7 * patch};
+  const Latent colors = gaussian_noise(Picture::kChannels, {size.height, size.width}, 0);
+  return model.prepare({.prompt = model.prompt_of(options.prompt_tokens.value_or(kCaptionTokens)),
+                        .steps = 1,
+                        .guidance = 0,
+                        .source = from_colors(colors.values, size)});
+}
+
+Verification verify(Painter& painter, PaintOrder order, const VerifyOptions& options,
+                    const Progress& progress) {
+  constexpr std::array kSteps{"encode", "text", "caption", "image", "decode"};
+  const auto backend = open_backend("reference", {.threads = options.threads});
+  Verification result{.prompt_tokens = static_cast<int>(order.tokens.size())};
+  Checker checker(result, options, progress);
+  const auto check = [&](PaintStage stage, Encoder& network, const Sequence& sequence) {
+    Encoder reference(network.program().graph, *backend, std::vector{sequence.length()});
+    const Batch& batch = network.pack({&sequence, 1});
+    checker.passes(kSteps.at(static_cast<size_t>(stage)),
+                   {network.program(), network.load(), batch},
+                   {reference.program(), reference.load(), batch});
+    if (!result.passed) throw Departure();
+  };
+  try {
+    for (PaintJob job(painter, std::move(order), check); !job.finished();) job.advance(progress);
+  } catch (const Departure&) {
+    return result;
   }
   return result;
 }

@@ -9,6 +9,7 @@
 #include "base/progress.h"
 #include "engine/embedder.h"
 #include "engine/model.h"
+#include "engine/painter.h"
 
 namespace quern {
 
@@ -23,7 +24,7 @@ struct VerifyOptions {
 };
 
 struct OpCheck {
-  std::string step;    // "vision", "audio", "prompt", "decode" or "batch"
+  std::string step;    // "vision", "prompt", "decode", "batch", "image", ...
   int index = 0;       // in the device's plan for that step
   std::string kernel;  // the same in every layer
   std::string tensor;  // a weight of this op, or else of one shortly before, that locates it
@@ -42,6 +43,11 @@ struct Verification {
 Verification verify(Model& model, const VerifyOptions& options, const Progress& progress = {});
 /// Runs any towers on noise, and then one step of random ids: a prompt, and a shorter input.
 Verification verify(Embedder& embedder, const VerifyOptions& options,
+                    const Progress& progress = {});
+
+/// An order that takes one small step through all of a pipeline's networks, with pad rows.
+PaintOrder order_to_verify(const PictureModel& model, const VerifyOptions& options);
+Verification verify(Painter& painter, PaintOrder order, const VerifyOptions& options,
                     const Progress& progress = {});
 
 }  // namespace quern

@@ -12,4 +12,6 @@ quern_library(models
   registry.cpp
   rotary.cpp
   towers.cpp
+  vae.cpp
+  z_image.cpp
   USES quern_checkpoint quern_graph)

@@ -4,6 +4,31 @@
 #include "models/rotary.h"
 
 namespace quern {
+namespace {
+
+Tensor norm(Tensor x, const Module& layer, const DecoderConfig& config) {
+  return rms_norm(x, layer.tensor("weight", {config.width}), config.epsilon);
+}
+
+// Gives the stream after the first `count` layers.
+Tensor trace_layers(Graph& graph, const Checkpoint& checkpoint, const DecoderConfig& config,
+                    int count, const Block& self_attn, const Block& mlp,
+                    const EmbedOptions& embedding = {}) {
+  const Module model = Module(checkpoint)["model"];
+  const int vocabulary = checkpoint.config.count("vocab_size");
+  Tensor x =
+      embed(graph, model["embed_tokens"].tensor("weight", {vocabulary, config.width}), embedding);
+  for (int index = 0; index < count; ++index) {
+    const Module layer = model["layers"][index];
+    x = x + self_attn(norm(x, layer["input_layernorm"], config), layer["self_attn"], index);
+    // After the last attention, no token affects another.
+    if (index == config.layers - 1) x = wanted_rows(x);
+    x = x + mlp(norm(x, layer["post_attention_layernorm"], config), layer["mlp"], index);
+  }
+  return x;
+}
+
+}  // namespace
 
 DecoderConfig::DecoderConfig(const Checkpoint& checkpoint, double default_epsilon,
                              double default_rope_base)
@@ -60,24 +85,21 @@ Network trace_decoder(const Checkpoint& checkpoint, const DecoderConfig& config,
                   .context = checkpoint.config.count("max_position_embeddings")};
   const Module root(checkpoint);
   const Module model = root["model"];
-  const int vocabulary = checkpoint.config.count("vocab_size");
-  const auto norm = [&](Tensor x, const Module& layer) {
-    return rms_norm(x, layer.tensor("weight", {config.width}), config.epsilon);
-  };
-
-  Tensor x =
-      embed(network.graph, model["embed_tokens"].tensor("weight", {vocabulary, config.width}));
-  for (int index = 0; index < config.layers; ++index) {
-    const Module layer = model["layers"][index];
-    x = x + self_attn(norm(x, layer["input_layernorm"]), layer["self_attn"], index);
-    // After the last attention, no token affects another.
-    if (index == config.layers - 1) x = wanted_rows(x);
-    x = x + mlp(norm(x, layer["post_attention_layernorm"]), layer["mlp"], index);
-  }
+  const Tensor x = trace_layers(network.graph, checkpoint, config, config.layers, self_attn, mlp);
   const bool tied = checkpoint.config.flag("tie_word_embeddings", false);
+  const Module head = tied ? model["embed_tokens"] : root["lm_head"];
   network.graph.output =
-      linear(norm(x, model["norm"]), tied ? model["embed_tokens"] : root["lm_head"], vocabulary).id;
+      linear(norm(x, model["norm"], config), head, checkpoint.config.count("vocab_size")).id;
   return network;
+}
+
+Graph trace_features(const Checkpoint& checkpoint, const DecoderConfig& config,
+                     const Block& self_attn, const Block& mlp) {
+  Graph graph{.whole_sequences = true};
+  graph.output =
+      trace_layers(graph, checkpoint, config, config.layers - 1, self_attn, mlp, {.mapped = true})
+          .id;
+  return graph;
 }
 
 }  // namespace quern

@@ -44,4 +44,8 @@ using Block = std::function<Tensor(Tensor, const Module&, int)>;
 Network trace_decoder(const Checkpoint& checkpoint, const DecoderConfig& config,
                       const Block& self_attn, const Block& mlp);
 
+/// The stream as it enters the last layer, for every token of whole sequences.
+Graph trace_features(const Checkpoint& checkpoint, const DecoderConfig& config,
+                     const Block& self_attn, const Block& mlp);
+
 }  // namespace quern

@@ -6,7 +6,7 @@
 namespace quern {
 namespace {
 
-Network trace(const Checkpoint& checkpoint, bool head_norms) {
+auto trace(const Checkpoint& checkpoint, bool head_norms, const auto& frame) {
   const Config& config = checkpoint.config;
   const DecoderConfig decoder(checkpoint, 1e-6, 10000);
   const int hidden = config.count("intermediate_size");
@@ -34,17 +34,21 @@ Network trace(const Checkpoint& checkpoint, bool head_norms) {
     return gated_mlp(x, block, hidden, kSilu);
   };
 
-  return trace_decoder(checkpoint, decoder, self_attn, mlp);
+  return frame(checkpoint, decoder, self_attn, mlp);
 }
 
 }  // namespace
 
 Network trace_llama(const Checkpoint& checkpoint) {
-  return trace(checkpoint, false);
+  return trace(checkpoint, false, trace_decoder);
 }
 
 Network trace_qwen3(const Checkpoint& checkpoint) {
-  return trace(checkpoint, true);
+  return trace(checkpoint, true, trace_decoder);
+}
+
+Graph trace_qwen3_features(const Checkpoint& checkpoint) {
+  return trace(checkpoint, true, trace_features);
 }
 
 }  // namespace quern

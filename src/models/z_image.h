@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/numeric.h"
 #include "checkpoint/pipeline.h"
 #include "graph/graph.h"
 
@@ -40,6 +41,9 @@ struct ZImage {
   int longest_side = 0;     // in patches
   float time_scale = 0;
 
+  static int padded(int64_t rows) {
+    return static_cast<int>(round_up<int64_t>(rows, kRowMultiple));
+  }
   int patch_width() const { return kPatchSide * kPatchSide * channels; }
   /// Fills the row for the time's port.
   void write_time(float noise_level, std::span<float> features) const;

@@ -1,0 +1,33 @@
+#include "cli/painting.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "cli/console.h"
+#include "models/encoders.h"
+
+namespace quern::cli {
+
+PictureModel open_picture_model(const std::filesystem::path& path,
+                                const ModelArguments& arguments) {
+  if (!is_pipeline(path)) {
+    const Config config = open_checkpoint(path).config;
+    fail(Fault::unsupported, "{} is a {} model, which makes no pictures; use `quern {}`",
+         path.string(), config.text("model_type"), is_encoder(config) ? "embed" : "run");
+  }
+  PipelineOptions options = arguments.pipeline;
+  options.quantize = arguments.files.quantize;
+  return PictureModel(open_pipeline(path, options));
+}
+
+std::unique_ptr<Painter> plan_painter(PictureModel model, const PaintOrder& order,
+                                      const ModelArguments& arguments) {
+  auto painter = std::make_unique<Painter>(
+      std::move(model), open_painter_backends(arguments.device, arguments.backend),
+      PainterOptions{.only = &order, .memory = arguments.workload.memory, .tile = arguments.tile});
+  for (const std::string& line : order.notes) note(line);
+  if (painter->note()) note(*painter->note());
+  return painter;
+}
+
+}  // namespace quern::cli
