@@ -18,3 +18,6 @@ quern_library(base
   weight.cpp
   writable_mapping.cpp
   USES fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+# Every converted weight passes through its loops, which GCC vectorizes only at -O3.
+set_source_files_properties(weight.cpp PROPERTIES COMPILE_OPTIONS -O3)

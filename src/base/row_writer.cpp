@@ -55,6 +55,17 @@ void write_q8_0(const float* block, uint8_t* out) {
   for (int k = 0; k < kRun; ++k) out[2 + k] = static_cast<uint8_t>(codes[k] ^ 0x80);
 }
 
+// Whole runs come first, since loops of a known length vectorize.
+void write_bf16(std::span<const float> values, uint8_t* out) {
+  size_t first = 0;
+  for (; first + kRun <= values.size(); first += kRun) {
+    std::array<uint16_t, kRun> run;
+    for (int k = 0; k < kRun; ++k) run[k] = to_bf16(values[first + k]);
+    std::memcpy(out + 2 * first, run.data(), sizeof(run));
+  }
+  for (; first < values.size(); ++first) put_half(out + 2 * first, to_bf16(values[first]));
+}
+
 struct Fit {
   Codes codes;
   float scale = 0;      // the best for these codes, by least squares
@@ -104,7 +115,7 @@ void write_row(Type type, std::span<const float> values, uint8_t* out) {
   switch (type) {
     case Type::f32: std::memcpy(out, values.data(), values.size_bytes()); return;
     case Type::f16: return each(1, [](const float* x, uint8_t* at) { put_half(at, to_f16(*x)); });
-    case Type::bf16: return each(1, [](const float* x, uint8_t* at) { put_half(at, to_bf16(*x)); });
+    case Type::bf16: return write_bf16(values, out);
     case Type::q8_0: return each(kRun, write_q8_0);
     case Type::q4_0: return each(kRun, write_q4_0);
     default: fail(Fault::internal, "rows cannot be written as {}", to_string({.type = type}));

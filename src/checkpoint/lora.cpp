@@ -52,39 +52,51 @@ std::vector<std::string> diffusers_modules(const std::string& module) {
   return {module};
 }
 
-// Sums rows of `down`. Taking several at a time saves most reads and writes of the result.
+// Sums rows of `down`, a strip of columns at a time, which stays in vector registers.
 class RowMixer {
  public:
-  explicit RowMixer(const Weight& down) : columns_(down.columns), rows_(unpack(down)) {
-    rows_.resize(round_up(down.rows, kAtOnce) * columns_);
+  explicit RowMixer(const Weight& down)
+      : rank_(down.rows), strips_(ceil_div(down.columns, kWidth) * rank_) {
+    std::vector<float> values(round_up(down.columns, kWidth));
+    for (int64_t row = 0; row < rank_; ++row) {
+      unpack_row(down, 0, row, values);
+      for (int64_t first = 0; first < down.columns; first += kWidth) {
+        std::copy_n(&values[first], kWidth, strips_[first / kWidth * rank_ + row].begin());
+      }
+    }
   }
 
   void add(const Weight& up, int64_t row, float scale, std::span<float> values) const {
     thread_local std::vector<float> shares;
-    shares.assign(rows_.size() / columns_, 0);
+    shares.resize(rank_);
     unpack_row(up, 0, row, shares);
-    for (int64_t first = 0; first < std::ssize(shares); first += kAtOnce) {
-      std::array<float, kAtOnce> factors{};
-      for (int64_t k = 0; k < kAtOnce; ++k) factors[k] = scale * shares[first + k];
-      add_rows(&rows_[first * columns_], factors, values);
+    for (float& share : shares) share *= scale;
+    for (int64_t first = 0; first < std::ssize(values); first += kWidth) {
+      const Strip sums = mix(&strips_[first / kWidth * rank_], shares);
+      if (first + kWidth <= std::ssize(values)) {  // a known length, which vectorizes
+        for (int64_t k = 0; k < kWidth; ++k) values[first + k] += sums[k];
+      } else {
+        for (int64_t k = 0; first + k < std::ssize(values); ++k) values[first + k] += sums[k];
+      }
     }
   }
 
  private:
-  static constexpr int64_t kAtOnce = 4;
+  static constexpr int64_t kWidth = 32;
+  using Strip = std::array<float, kWidth>;
 
-  static void add_rows(const float* rows, std::array<float, kAtOnce> factors,
-                       std::span<float> values) {
-    const int64_t columns = std::ssize(values);
-    for (int64_t column = 0; column < columns; ++column) {
-      float sum = values[column];
-      for (int64_t k = 0; k < kAtOnce; ++k) sum += factors[k] * rows[k * columns + column];
-      values[column] = sum;
+  static Strip mix(const Strip* rows, std::span<const float> shares) {
+    Strip sums{};
+    for (const float share : shares) {
+#pragma GCC unroll 32
+      for (int64_t k = 0; k < kWidth; ++k) sums[k] += share * (*rows)[k];
+      ++rows;
     }
+    return sums;
   }
 
-  int64_t columns_;
-  std::vector<float> rows_;
+  int64_t rank_;
+  std::vector<Strip> strips_;  // [columns / kWidth, rank]
 };
 
 // peft's settings, which it keeps beside its file and diffusers keeps in the file's metadata.
