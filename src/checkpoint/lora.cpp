@@ -158,8 +158,9 @@ class Merger {
       const auto given = [&](const auto& part) {
         return part != module && updates_.contains(part);
       };
-      if (std::ranges::none_of(parts, given))
-        apply(update, parts, settings_.factor(module, complete(update)));
+      if (std::ranges::any_of(parts, given)) continue;
+      require_both_matrices(update);
+      apply(update, parts, settings_.factor(module, update));
     }
   }
 
@@ -210,11 +211,9 @@ class Merger {
     return updates_.try_emplace(module, Update{.key = key}).first->second;
   }
 
-  const Update& complete(const Update& update) const {
-    if (update.down == nullptr || update.up == nullptr) {
-      refuse(update.key, fmt::format("has no {} matrix beside it", update.up ? "down" : "up"));
-    }
-    return update;
+  void require_both_matrices(const Update& update) const {
+    if (update.down != nullptr && update.up != nullptr) return;
+    refuse(update.key, fmt::format("has no {} matrix beside it", update.up ? "down" : "up"));
   }
 
   void check_shapes(const Update& update, const Weight& target, int64_t parts) const {
