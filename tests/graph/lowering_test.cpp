@@ -161,6 +161,48 @@ TEST(Fusion, MovesClampsIntoWhatComesBefore) {
                           "linear[128x32]+glu+clamp", "linear[32x64]"));
 }
 
+// Two modulated branches. With `early`, the second's factors are made before the first branch.
+Graph modulated_branches(bool early) {
+  Graph graph;
+  Tensor x = input(graph, 32);
+  const Tensor time = condition(graph, 8);
+  const Tensor first = project(time, 64);
+  const auto second =
+      early ? std::optional(project(apply(time, Function::silu), 64)) : std::nullopt;
+  const auto add_branch = [&](Tensor factors) {
+    const Tensor in = modulate(norm(x), factors, 0, Modulation::Form::one_plus);
+    x = x + modulate(norm(project(in, 32)), factors, 32, Modulation::Form::tanh);
+  };
+  add_branch(first);
+  add_branch(second ? *second : project(apply(time, Function::silu), 64));
+  graph.output = x.id;
+  return graph;
+}
+
+TEST(Fusion, MovesAModulatedNormIntoASumOnlyIfItsFactorsAreReady) {
+  const Graph early = modulated_branches(true);
+  EXPECT_THAT(names(early, plan_of(early, Chooser(), {4, 0})),
+              ElementsAre("input", "input", "linear[64x8]", "activation", "linear[64x8]",
+                          "norm+modulate", "linear[32x32]", "norm+modulate+add+norm+modulate",
+                          "linear[32x32]", "norm+modulate+add"));
+  const Graph late = modulated_branches(false);
+  EXPECT_THAT(names(late, plan_of(late, Chooser(), {4, 0})),
+              ElementsAre("input", "input", "linear[64x8]", "norm+modulate", "linear[32x32]",
+                          "norm+modulate+add", "activation", "linear[64x8]", "norm+modulate",
+                          "linear[32x32]", "norm+modulate+add"));
+}
+
+TEST(Fusion, LeavesTwoOpsForEachHalfOfAResnet) {
+  Graph graph;
+  const Planes x = enlarge({input(graph, 8), 6, {2, 3}});
+  const Planes normed = group_norm(x, 2, zeros(1, 8), zeros(1, 8), 1e-6F);
+  const Planes branch = filter(x.with(apply(normed.values, Function::silu)), {zeros(8, 72)});
+  graph.output = (x.values + branch.values).id;
+  EXPECT_THAT(
+      names(graph, plan_of(graph, Chooser(), {6, 0})),
+      ElementsAre("input", "enlarge[3x2]", "group norm[6x4]+silu", "filter[8x72 at 6x4]+add"));
+}
+
 TEST(Lowering, NamesAnOpThatTheBackendLacks) {
   Chooser backend;
   backend.has_experts = false;
@@ -177,6 +219,14 @@ TEST(Trace, ChecksShapes) {
               HasSubstr("a gain of 5 does not divide a width of 32"));
   EXPECT_THAT(error_of([&] { x + project(x, 8); }), HasSubstr("widths 32 and 8"));
   EXPECT_THAT(error_of([&] { attention(x, x, x, {.head_size = 12}); }), HasSubstr("heads of 12"));
+  EXPECT_THAT(error_of([&] { modulate(x, x, 0, Modulation::Form::tanh); }),
+              HasSubstr("needs one row"));
+  const Planes picture{x, 6, {2, 3}};
+  EXPECT_THAT(error_of([&] { filter(picture, {zeros(8, 64)}); }), HasSubstr("takes 64 inputs"));
+  EXPECT_THAT(error_of([&] { filter(picture, {zeros(8, 32)}, 2); }),
+              HasSubstr("3 by 2 pixels in strides of 2"));
+  EXPECT_THAT(error_of([&] { group_norm(picture, 5, zeros(1, 32), zeros(1, 32), 0); }),
+              HasSubstr("do not make 5 groups"));
 }
 
 // Replays a plan on the arena's bytes: each op must find its inputs as their writers left them.
@@ -203,7 +253,9 @@ TEST(Arena, KeepsEveryValueUntilItsLastUseUnderAnyChoiceOfFusions) {
   Chooser backend;
   backend.wants = [&](Fusion, const Op&) { return random() % 2 == 0; };
   for (int trial = 0; trial < 400; ++trial) {
-    const Graph graph = trial % 4 < 2 ? every_op() : normed_branches();
+    const Graph graph = trial % 6 < 2   ? every_op()
+                        : trial % 6 < 4 ? normed_branches()
+                                        : modulated_branches(trial % 12 < 6);
     const int tokens = 1 + trial % 13;
     expect_values_survive(
         graph,
