@@ -53,6 +53,8 @@ struct Glu {
   float limit = kNoLimit;
   float up_offset = 0;
   float cubic = 0;
+
+  bool operator==(const Glu&) const = default;
 };
 constexpr Glu kSilu{};
 /// The tanh form, since (1 + tanh z) / 2 = sigmoid(2 z).
@@ -252,6 +254,7 @@ struct Filter {
 struct Enlarge {
   ValueId input = 0;
   Raster raster;  // of the input
+  int channels = 0;
   ValueId output = 0;
 };
 

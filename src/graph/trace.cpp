@@ -353,7 +353,7 @@ Planes filter(const Planes& x, const Dense& layer, int stride) {
 
 Planes enlarge(const Planes& x) {
   const Planes out = add_planes(x, {2 * x.raster.height, 2 * x.raster.width}, x.channels());
-  x.values.graph->ops.emplace_back(op::Enlarge{x.values.id, x.raster, out.values.id});
+  x.values.graph->ops.emplace_back(op::Enlarge{x.values.id, x.raster, x.channels(), out.values.id});
   return out;
 }
 

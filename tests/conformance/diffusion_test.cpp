@@ -106,6 +106,22 @@ TEST_P(Conformance, LargeLinears) {
   }
 }
 
+TEST_P(Conformance, LargeLinearsThatAreDeep) {
+  if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper has a kernel for these alone";
+  for (const LargeLinear& shape : {LargeLinear{Product::plain, 1030, 2056, 2408, true},
+                                   {Product::joined, 1100, 2048, 2160, false},
+                                   {Product::gated, 1030, 2112, 2064, true}}) {
+    Scenario scenario(499);
+    set_up(scenario, shape);
+    expect_conforms(scenario);
+  }
+  Scenario scenario(499);
+  const Tensor stream = scenario.input(2048);
+  stream + linear(stream, scenario.layer(kBf16, 2048, 2048, false));
+  scenario.add_steps({{1030}});
+  expect_conforms(scenario);
+}
+
 TEST_P(Conformance, LargeLinearsInFp8) {
   if (GetParam() != "cuda") GTEST_SKIP() << "only Hopper's kernels multiply in 8-bit floats";
   open({.fp8 = true});

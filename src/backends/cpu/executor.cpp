@@ -209,8 +209,7 @@ void CpuExecutor::run(const op::Filter& op) {
 }
 
 void CpuExecutor::run(const op::Enlarge& op) {
-  const int64_t channels = int64_t{rows(op.input)} * width(op.input) / op.raster.pixels();
-  enlarge(op.raster, static_cast<int>(channels), row(op.input), row(op.output), pool_);
+  enlarge(op.raster, op.channels, row(op.input), row(op.output), pool_);
 }
 
 void CpuExecutor::run(const op::GroupNorm& op) {

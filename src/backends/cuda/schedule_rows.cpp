@@ -140,8 +140,7 @@ void Scheduler::add_op(const op::Convolve& op) {
 }
 
 void Scheduler::add_op(const op::Enlarge& op) {
-  add(enlarge, EnlargeParams{op.raster, channels(op.input, op.raster), operand(op.input),
-                             operand(op.output)});
+  add(enlarge, EnlargeParams{op.raster, op.channels, operand(op.input), operand(op.output)});
 }
 
 void Scheduler::add_op(const op::GroupNorm& op) {

@@ -88,9 +88,6 @@ class Scheduler {
   Operand scratch_rows(int64_t count, int columns);
   RowCount rows(ValueId value) const;
   int width(ValueId value) const { return graph_.values[value].width; }
-  int channels(ValueId picture, const Raster& raster) const {
-    return static_cast<int>(int64_t{plan_.bucket.tokens} * width(picture) / raster.pixels());
-  }
   int columns(WeightId weight) const { return static_cast<int>(graph_.weights[weight].columns); }
 
   const Program& program_;

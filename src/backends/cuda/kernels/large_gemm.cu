@@ -328,10 +328,6 @@ __global__ __cluster_dims__(2, 1, 1)
   }
 }
 
-bool is_silu(const Glu& glu) {
-  return glu.sharpness == 1 && glu.limit == Glu::kNoLimit && glu.up_offset == 0 && glu.cubic == 0;
-}
-
 int input_row_bytes(const LargeGemmParams& params) {
   return params.windows.channels * (params.matrix.format.codes == Codes::e4m3 ? 1 : 2);
 }
@@ -388,7 +384,7 @@ bool large_gemm_takes(const Device& device, const LargeGemmParams& params) {
       input_row_bytes(params) % (params.windows.taps == 1 ? 16 : kSlabRowBytes) == 0 &&
       std::all_of(epilogue.destinations, epilogue.destinations + epilogue.destination_count,
                   [](const Destination& each) { return each.width % 8 == 0; });
-  const bool plain_gate = is_silu(epilogue.activation) && epilogue.activated_bounds == Bounds{} &&
+  const bool plain_gate = epilogue.activation == kSilu && epilogue.activated_bounds == Bounds{} &&
                           !epilogue.destinations[0].output.f32 && epilogue.residual.data == nullptr;
   return (codes == Codes::bf16 || codes == Codes::e4m3) && params.windows.stride == 1 &&
          whole_chunks && !epilogue.bounded && (!epilogue.gated || plain_gate) &&
