@@ -1,9 +1,11 @@
 #include "graph/host_executor.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
-
 #include <numeric>
+#include <ranges>
+#include <utility>
 
 #include "base/page_buffer.h"
 #include "base/stopwatch.h"
@@ -27,6 +29,27 @@ Rows rows_of_work(const Graph& graph, const Op& op) {
                                                 : graph.values[outputs_of(op)[0]].rows;
 }
 
+Odds odds_of(std::span<const float> logits, int32_t drawn, int alternatives) {
+  const float largest = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - largest);
+  const auto log_sum = static_cast<float>(std::log(sum));
+  const auto entry = [&](int32_t token) {
+    return Odds::Entry{token, logits[token] - largest - log_sum};
+  };
+
+  std::array<int32_t, Odds::kMostAlternatives> room{};
+  const auto likeliest = std::span(room).first(std::min<size_t>(alternatives, logits.size()));
+  std::ranges::partial_sort_copy(std::views::iota(0, static_cast<int32_t>(logits.size())),
+                                 likeliest, [&](int32_t one, int32_t other) {
+                                   return std::pair(logits[one], other) >
+                                          std::pair(logits[other], one);
+                                 });
+  Odds odds{.drawn = entry(drawn)};
+  std::ranges::transform(likeliest, odds.alternatives, entry);
+  return odds;
+}
+
 }  // namespace
 
 HostExecutor::HostExecutor(const Program& program)
@@ -39,6 +62,7 @@ HostExecutor::HostExecutor(const Program& program)
     tokens_.reserve(plan.bucket.tokens);
     positions_.reserve(plan.bucket.tokens);
     sampled_.reserve(plan.bucket.wanted);
+    odds_.reserve(plan.bucket.wanted);
   }
 }
 
@@ -101,9 +125,16 @@ void HostExecutor::sample(int plan, const Batch& batch) {
   const ValueId output = program_.plans[plan].output;
   const size_t width = program_.graph.values[output].width;
   sampled_.clear();
+  odds_.resize(batch.draws.size());
   for (const Draw& draw : batch.draws) {
     const std::span logits(data(plan, output) + sampled_.size() * width, width);
-    sampled_.push_back(sampler_.draw(logits, draw, batch.adjustments, batch.masks));
+    const bool has_odds = draw.alternatives >= 0;
+    if (has_odds) unadjusted_.assign(logits.begin(), logits.end());
+    const int32_t token = sampler_.draw(logits, draw, batch.adjustments, batch.masks);
+    if (has_odds && token != kNoToken) {
+      odds_[sampled_.size()] = odds_of(unadjusted_, token, draw.alternatives);
+    }
+    sampled_.push_back(token);
   }
 }
 

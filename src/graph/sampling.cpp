@@ -19,8 +19,8 @@ int32_t HostSampler::draw(std::span<float> logits, const Draw& draw,
     logits[adjustment.token] = adjusted(logits[adjustment.token], adjustment);
   }
   if (!std::ranges::all_of(logits, [](float logit) { return logit < kInfinity; })) return kNoToken;
-  if (draw.given != kNoToken) return draw.given;
-  if (draw.first_mask_word >= 0) {
+  const bool is_given = draw.given != kNoToken;
+  if (draw.first_mask_word >= 0 && !is_given) {
     const std::span mask = masks.subspan(draw.first_mask_word);
     for (size_t token = 0; token < logits.size(); ++token) {
       if ((mask[token / 32] >> token % 32 & 1) == 0) logits[token] = -kInfinity;
@@ -29,6 +29,7 @@ int32_t HostSampler::draw(std::span<float> logits, const Draw& draw,
   auto best = static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
   const float largest = logits[best];
   if (largest == -kInfinity) return kNoToken;
+  if (is_given) return draw.given;
   if (draw.temperature == 0) return best;
 
   const float lowest = lowest_allowed(logits, draw, largest);

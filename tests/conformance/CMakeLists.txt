@@ -4,5 +4,5 @@ target_include_directories(quern_conformance PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 
 quern_test(conformance
   attention_test.cpp device.cpp diffusion_test.cpp invariance_test.cpp layer_test.cpp
-  matrix_test.cpp picture_test.cpp rows_test.cpp step_test.cpp
+  matrix_test.cpp odds_test.cpp picture_test.cpp rows_test.cpp step_test.cpp
   USES quern_conformance quern_cpu quern_devices)

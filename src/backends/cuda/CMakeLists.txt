@@ -28,6 +28,7 @@ add_library(quern-cuda MODULE
   kernels/launch.cpp
   kernels/matvec.cu
   kernels/normalize.cu
+  kernels/odds.cu
   kernels/pictures.cu
   kernels/probes.cu
   kernels/prompt_attention.cu

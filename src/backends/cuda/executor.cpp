@@ -12,6 +12,11 @@ namespace quern::cuda {
 
 namespace {
 
+template <typename T>
+PinnedMemory pinned_for(int64_t count) {
+  return allocate_pinned(count * int64_t{sizeof(T)});
+}
+
 // Replays what was recorded for each plan. The sampler's kernels follow it, since which of them
 // are needed changes from step to step.
 class GpuExecutor final : public Executor {
@@ -37,17 +42,18 @@ class GpuExecutor final : public Executor {
       schedules_.push_back(schedule(program, plan, device, workspace_, weights));
     weights.upload(device, options.threads, progress);
     for (const Schedule& each : schedules_) replays_.push_back(record_schedule(each, nullptr));
+    const int64_t draws = program.most_rows(Rows::wanted);
     for (Flight& flight : flights_) {
-      flight = {
-          .step = allocate_pinned(step_capacity(program)),
-          .adjustments =
-              allocate_pinned(program.capacity.adjustments * int64_t{sizeof(Adjustment)}),
-          .tokens = allocate_pinned(program.most_rows(Rows::wanted) * int64_t{sizeof(int32_t)}),
-          .done = create_event(cudaEventDisableTiming)};
+      flight = {.step = allocate_pinned(step_capacity(program)),
+                .adjustments = pinned_for<Adjustment>(program.capacity.adjustments),
+                .masks = pinned_for<uint32_t>(most_mask_words(program)),
+                .tokens = pinned_for<int32_t>(draws),
+                .odds = pinned_for<Odds>(draws),
+                .done = create_event(cudaEventDisableTiming)};
       for (const Plan& plan : program.plans)
         flight.inputs.emplace_back(flight.step.get(), program, plan);
     }
-    collected_.reserve(program.most_rows(Rows::wanted));
+    collected_.reserve(draws);
   }
 
   ~GpuExecutor() override { cudaStreamSynchronize(launch_.stream); }
@@ -63,10 +69,11 @@ class GpuExecutor final : public Executor {
     check(cudaEventSynchronize(flight.done.get()), "run a step");
     const auto* tokens = reinterpret_cast<const int32_t*>(flight.tokens.get());
     collected_.assign(tokens, tokens + flight.draws);
+    odds_ = {reinterpret_cast<const Odds*>(flight.odds.get()), flight.draws};
     return collected_;
   }
 
-  std::span<const Odds> odds() const override { return {}; }
+  std::span<const Odds> odds() const override { return odds_; }
 
   void read(int plan, ValueId value, std::span<float> rows) override {
     const Slot& slot = program_.plans[plan].slots[value];
@@ -143,7 +150,9 @@ class GpuExecutor final : public Executor {
   struct Flight {
     PinnedMemory step;
     PinnedMemory adjustments;
+    PinnedMemory masks;
     PinnedMemory tokens;
+    PinnedMemory odds;
     Event done;
     std::vector<StepInput> inputs;  // in `step`, for each plan
     size_t draws = 0;
@@ -210,10 +219,15 @@ class GpuExecutor final : public Executor {
                  std::visit([](const void* rows) { return rows; }, run.rows),
                  run.count * port.row_bytes);
     }
-    if (batch.adjustments.empty()) return;
-    std::ranges::copy(batch.adjustments, reinterpret_cast<Adjustment*>(flight.adjustments.get()));
-    copy_bytes(launch_.stream, workspace_.adjustments, flight.adjustments.get(),
-               std::ssize(batch.adjustments) * int64_t{sizeof(Adjustment)});
+    send_list(batch.adjustments, flight.adjustments, workspace_.adjustments);
+    send_list(batch.masks, flight.masks, workspace_.masks);
+  }
+
+  template <typename T>
+  void send_list(const std::vector<T>& list, const PinnedMemory& stage, T* to) const {
+    if (list.empty()) return;
+    std::ranges::copy(list, reinterpret_cast<T*>(stage.get()));
+    copy_bytes(launch_.stream, to, stage.get(), std::ssize(list) * int64_t{sizeof(T)});
   }
 
   SamplerParams sampler_params(int index, const Flight& flight) const {
@@ -222,9 +236,12 @@ class GpuExecutor final : public Executor {
             .vocabulary = program_.graph.values[plan.output].width,
             .draws = schedules_[index].step.draws,
             .adjustments = workspace_.adjustments,
+            .masks = workspace_.masks,
             .states = workspace_.draw_states,
+            .surveys = workspace_.surveys,
             .tokens = workspace_.drawn_tokens,
-            .host_tokens = reinterpret_cast<int32_t*>(flight.tokens.get())};
+            .host_tokens = reinterpret_cast<int32_t*>(flight.tokens.get()),
+            .host_odds = reinterpret_cast<Odds*>(flight.odds.get())};
   }
 
   void copy_now(void* to, const void* from, size_t bytes) const {
@@ -250,6 +267,7 @@ class GpuExecutor final : public Executor {
   uint64_t started_ = 0;
   uint64_t finished_ = 0;
   std::vector<int32_t> collected_;
+  std::span<const Odds> odds_;
 };
 
 }  // namespace

@@ -117,8 +117,11 @@ void StepInput::check(const Batch& batch) const {
   const bool tables_fit = std::ranges::all_of(batch.page_tables, [&](const PageTable& table) {
     return std::ssize(table.pages) <= capacity.page_entries;
   });
+  const Graph& graph = program_->graph;
+  const bool masks_fit = std::ssize(batch.masks) <=
+                         int64_t{bucket_.wanted} * mask_words(graph.values[graph.output].width);
   if (!bucket_.holds(batch) || std::ssize(batch.spans) > step_.span_capacity || !tables_fit ||
-      std::ssize(batch.adjustments) > capacity.adjustments) {
+      std::ssize(batch.adjustments) > capacity.adjustments || !masks_fit) {
     fail(Fault::internal, "a batch of {} tokens in {} spans exceeds its plan", batch.tokens.size(),
          batch.spans.size());
   }

@@ -5,6 +5,13 @@
 #include "backends/cuda/step_input.h"
 
 namespace quern::cuda {
+namespace {
+
+int vocabulary_of(const Program& program) {
+  return program.graph.values[program.graph.output].width;
+}
+
+}  // namespace
 
 Workspace::Workspace(const Program& program, const Device& device, Carver& memory)
     // A kernel splits its work only when it has fewer blocks than this.
@@ -15,6 +22,9 @@ Workspace::Workspace(const Program& program, const Device& device, Carver& memor
       step(memory.take(step_capacity(program))),
 
       adjustments(memory.take<Adjustment>(program.capacity.adjustments)),
+      masks(memory.take<uint32_t>(most_mask_words(program))),
+      surveys(memory.take<LogitSurvey>(int64_t{program.most_rows(Rows::wanted)} *
+                                       sampler_blocks(vocabulary_of(program)))),
       drawn_tokens(memory.take<int32_t>(program.most_rows(Rows::wanted))),
       arena(memory.take(program.arena_bytes())) {
   for (const Op& op : program.graph.ops) {
@@ -31,6 +41,10 @@ Workspace::Workspace(const Program& program, const Device& device, Carver& memor
     cache_bytes += 2 * bytes;
   }
   scratch = memory.take(0);
+}
+
+int64_t most_mask_words(const Program& program) {
+  return int64_t{program.most_rows(Rows::wanted)} * mask_words(vocabulary_of(program));
 }
 
 }  // namespace quern::cuda

@@ -21,6 +21,8 @@ struct Workspace {
   uint8_t* step;
 
   Adjustment* adjustments;
+  uint32_t* masks;
+  LogitSurvey* surveys;
   int32_t* drawn_tokens;
   uint8_t* arena;
   struct Port {
@@ -32,5 +34,8 @@ struct Workspace {
   int64_t cache_bytes = 0;
   uint8_t* scratch;  // for one op at a time; it runs to the end of the allocation
 };
+
+/// Enough for a mask on every draw.
+int64_t most_mask_words(const Program& program);
 
 }  // namespace quern::cuda

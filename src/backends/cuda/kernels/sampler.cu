@@ -3,17 +3,15 @@
 // are summed as integers, so the result does not depend on the order in which blocks run.
 #include <algorithm>
 
-#include "backends/cuda/kernels/primitives.cuh"
-#include "backends/cuda/kernels/sampler.h"
+#include "backends/cuda/kernels/logit_share.cuh"
 
 namespace quern::cuda {
 namespace {
 
 using Weight = unsigned long long;
 
-constexpr int kThreads = 256;
-constexpr int kPerThread = 8;
-constexpr int kBlockTokens = kThreads * kPerThread;
+constexpr int kThreads = kSamplerThreads;
+constexpr int kPerThread = Share::kTokens;
 constexpr int kBins = DrawState::kBins;
 constexpr int kBinBits = 11;
 constexpr int kPasses = 3;
@@ -21,7 +19,7 @@ constexpr int kPasses = 3;
 // adds only 32 bits atomically.
 constexpr int kHalfBits = 20;
 static_assert(kBins == 1 << kBinBits && kBins == kThreads * kPerThread &&
-              kBlockTokens < 1 << (32 - kHalfBits));
+              kSamplerBlockTokens < 1 << (32 - kHalfBits));
 
 enum class Filter : uint8_t { top_k, top_p };
 
@@ -35,31 +33,35 @@ QUERN_SHARED bool uses(const Draw& draw, Filter filter, int vocabulary) {
   return filter == Filter::top_k ? draw.top_k > 0 && draw.top_k < vocabulary : draw.top_p < 1;
 }
 
-// This thread's tokens of the block's row. Past the end, logits are minus infinity.
-struct Share {
-  float logits[kPerThread];
-
-  QUERN_DEVICE explicit Share(const SamplerParams& params) {
-#pragma unroll
-    for (int i = 0; i < kPerThread; ++i) {
-      logits[i] = token(i) < params.vocabulary
-                      ? params.logits[int64_t{blockIdx.y} * params.vocabulary + token(i)]
-                      : -INFINITY;
-    }
-  }
-  QUERN_DEVICE static int token(int i) {
-    return blockIdx.x * kBlockTokens + i * kThreads + threadIdx.x;
-  }
-};
+QUERN_SHARED bool is_masked(const Draw& draw) {
+  return draw.first_mask_word >= 0 && draw.given == kNoToken;
+}
 
 __global__ void adjust_kernel(const __grid_constant__ SamplerParams params, uint64_t* stamp) {
   await_inputs(stamp);
   const Draw draw = params.draws[blockIdx.y];
   for (int i = blockIdx.x * kThreads + threadIdx.x; i < draw.adjustment_count;
        i += gridDim.x * kThreads) {
-    const Adjustment adjustment = params.adjustments[draw.first_adjustment + i];
-    float& logit = params.logits[int64_t{blockIdx.y} * params.vocabulary + adjustment.token];
-    logit = adjusted(logit, adjustment);
+    Adjustment& adjustment = params.adjustments[draw.first_adjustment + i];
+    float& logit = row_logits(params)[adjustment.token];
+    const float before = logit;
+    logit = adjusted(before, adjustment);
+    if (draw.alternatives >= 0) adjustment.shift = before;
+  }
+}
+
+__global__ void mask_kernel(const __grid_constant__ SamplerParams params, uint64_t* stamp) {
+  const Draw draw = params.draws[blockIdx.y];
+  await_inputs(stamp);
+  if (!is_masked(draw)) return;
+  const Share share(params);
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i) {
+    const int token = Share::token(i);
+    // A broken logit stays, so that the draw reports it.
+    if (token >= params.vocabulary || !(share.logits[i] < INFINITY)) continue;
+    const uint32_t word = params.masks[draw.first_mask_word + token / 32];
+    if ((word >> token % 32 & 1) == 0) row_logits(params)[token] = -INFINITY;
   }
 }
 
@@ -189,8 +191,8 @@ __global__ void draw_kernel(const __grid_constant__ SamplerParams params, uint64
   if (!arrives_last(&state.arrivals, gridDim.x) || threadIdx.x != 0) return;
 
   const unsigned long long winner = atomicExch(&state.best, 0);
-  const int32_t token =
-      isfinite(from_sortable(winner >> 32)) ? static_cast<int32_t>(~winner) : kNoToken;
+  int32_t token = draw.given == kNoToken ? static_cast<int32_t>(~winner) : draw.given;
+  if (!isfinite(from_sortable(winner >> 32))) token = kNoToken;
   params.tokens[blockIdx.y] = params.host_tokens[blockIdx.y] = token;
   state.largest = state.lowest = 0;
 }
@@ -198,13 +200,20 @@ __global__ void draw_kernel(const __grid_constant__ SamplerParams params, uint64
 }  // namespace
 
 void sample(Launch launch, const SamplerParams& params, std::span<const Draw> draws) {
-  const dim3 grid(ceil_div(params.vocabulary, kBlockTokens), draws.size());
+  const int rows = static_cast<int>(draws.size());
+  const dim3 grid(sampler_blocks(params.vocabulary), rows);
   const auto run = [&](auto kernel, const auto& kernel_params) {
     launch_kernel(launch, kernel, grid, kThreads, 0, kernel_params);
     launch.stamp = nullptr;  // the first kernel's stands for all
   };
   const auto any = [&](auto needs) { return std::any_of(draws.begin(), draws.end(), needs); };
+  const bool has_odds = any([](const Draw& draw) { return draw.alternatives >= 0; });
+  if (has_odds) {
+    survey_logits(launch, params, rows);
+    launch.stamp = nullptr;
+  }
   if (any([](const Draw& draw) { return draw.adjustment_count > 0; })) run(adjust_kernel, params);
+  if (any(is_masked)) run(mask_kernel, params);
   if (any([](const Draw& draw) {
         return draw.temperature != 0 && (draw.top_p < 1 || draw.min_p > 0);
       }))
@@ -215,6 +224,7 @@ void sample(Launch launch, const SamplerParams& params, std::span<const Draw> dr
       run(search_kernel, SearchParams{params, filter, pass});
   }
   run(draw_kernel, params);
+  if (has_odds) report_odds(launch, params, rows);
 }
 
 }  // namespace quern::cuda

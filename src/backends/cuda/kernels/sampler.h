@@ -20,17 +20,39 @@ struct DrawState {
   unsigned long long bins[kBins];
 };
 
+/// The tokens of a row that one block takes.
+constexpr int kSamplerBlockTokens = 2048;
+
+QUERN_SHARED int sampler_blocks(int vocabulary) {
+  return ceil_div(vocabulary, kSamplerBlockTokens);
+}
+
+/// What Odds need to know of one block's tokens.
+struct LogitSurvey {
+  float largest;
+  float sum;                                          // of exp(logit - largest)
+  unsigned long long ranks[Odds::kMostAlternatives];  // of the likeliest
+};
+
 struct SamplerParams {
   float* logits = nullptr;
   int vocabulary = 0;
   const Draw* draws = nullptr;
-  const Adjustment* adjustments = nullptr;
+  /// Each belongs to one draw. If that has Odds, `shift` is replaced by the logit as it was before.
+  Adjustment* adjustments = nullptr;
+  const uint32_t* masks = nullptr;
   DrawState* states = nullptr;
+  LogitSurvey* surveys = nullptr;  // [rows, sampler_blocks]
   int32_t* tokens = nullptr;       // for the next step
   int32_t* host_tokens = nullptr;  // pinned
+  Odds* host_odds = nullptr;       // pinned
 };
 
 /// Launches only the kernels that `draws`, the host's copy, need.
 void sample(Launch launch, const SamplerParams& params, std::span<const Draw> draws);
+
+// The first and the last of those kernels, when any draw has Odds.
+void survey_logits(const Launch& launch, const SamplerParams& params, int rows);
+void report_odds(const Launch& launch, const SamplerParams& params, int rows);
 
 }  // namespace quern::cuda
