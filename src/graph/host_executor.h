@@ -49,6 +49,7 @@ class HostExecutor : public Executor {
   std::vector<int32_t> positions_;
   std::vector<int32_t> sampled_;
   std::vector<Odds> odds_;
+  std::vector<float> unadjusted_;  // a copy of the row whose Odds are wanted
   HostSampler sampler_;
 };
 

@@ -69,7 +69,8 @@ void add_draw(Batch& batch, Random& random, const Case& each, int width) {
   Draw& draw = batch.draws.emplace_back(each.draw);
   draw.key = random.bits();
   // From the half that no row forbids.
-  if (draw.given != kNoToken) draw.given = width - 1 - static_cast<int>(random.bits() % (width / 2));
+  if (draw.given != kNoToken)
+    draw.given = width - 1 - static_cast<int>(random.bits() % (width / 2));
   draw.first_adjustment = static_cast<int>(batch.adjustments.size());
   draw.adjustment_count = std::min(draw.adjustment_count, width);
   // Large enough that an adjusted token is drawn.
@@ -144,7 +145,8 @@ TEST_P(Conformance, DrawsObeyMasksAndGiveTheirOdds) {
     Scenario scenario(kRows);
     const std::vector<float> logits = random_logits(scenario.random, width);
     std::vector<Softmax> rows;
-    while (rows.size() < kRows) rows.emplace_back(std::span(logits).subspan(rows.size() * width, width));
+    while (rows.size() < kRows)
+      rows.emplace_back(std::span(logits).subspan(rows.size() * width, width));
     wanted_rows(scenario.input(width, logits));
     // With the narrower vocabularies, every case meets every row.
     scenario.add_steps({{1, true}, {1, true}, {24, true}, {width > 10'000 ? 9 : 77}});

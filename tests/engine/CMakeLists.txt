@@ -1,3 +1,4 @@
 quern_test(engine doubles.cpp embedder_test.cpp
   media_test.cpp model_test.cpp prompter_test.cpp scheduler_test.cpp
+  hashing_rig.cpp random_load_test.cpp
   USES quern_engine quern_allocations)

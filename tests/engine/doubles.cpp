@@ -78,17 +78,23 @@ std::unique_ptr<Backend> disguised_backend(Disguise disguise) {
   return std::make_unique<DisguisedBackend>(std::move(disguise));
 }
 
+void Outcome::take(const Event& event) {
+  if (event.token != kNoToken && !event.of_prompt) tokens.push_back(event.token);
+  finish = event.finish;
+  cached_tokens = event.cached_tokens;
+  if (event.odds == nullptr) return;
+  odds.emplace_back(event.odds->drawn.token, event.odds->drawn.logprob);
+  for (const Odds::Entry& entry : event.odds->alternatives) {
+    if (entry.token != kNoToken) odds.emplace_back(entry.token, entry.logprob);
+  }
+}
+
 std::vector<Outcome> run_all(Generator& generator, const std::vector<Request>& requests) {
   std::map<RequestId, size_t> places;
   for (const Request& request : requests) places.emplace(generator.add(request), places.size());
   std::vector<Outcome> outcomes(requests.size());
   while (!generator.idle()) {
-    for (const Event& event : generator.step()) {
-      Outcome& outcome = outcomes[places.at(event.request)];
-      outcome.tokens.push_back(event.token);
-      outcome.finish = event.finish;
-      outcome.cached_tokens = event.cached_tokens;
-    }
+    for (const Event& event : generator.step()) outcomes[places.at(event.request)].take(event);
   }
   return outcomes;
 }

@@ -54,6 +54,9 @@ struct Outcome {
   std::vector<TokenId> tokens;
   std::optional<Finish> finish;
   int cached_tokens = 0;
+  std::vector<std::pair<TokenId, float>> odds;  // every entry of every event's, in order
+
+  void take(const Event& event);
 };
 
 /// Adds the requests at once and runs until all have finished.

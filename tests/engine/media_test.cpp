@@ -166,9 +166,10 @@ TEST_F(MediaPrompts, KeepAllOfALongRecording) {
 using MediaSteps = Media;
 
 TEST_F(MediaSteps, NeverSplitABlock) {
-  const std::vector<Request> requests{ask("a", {read("wide.png"), read("tall.png")}),
-                                      ask("b", {read("tall.png"), read("clip.wav")}),
-                                      ask("c", {read("wide.png")})};
+  std::vector<Request> requests{ask("a", {read("wide.png"), read("tall.png")}),
+                                ask("b", {read("tall.png"), read("clip.wav")}),
+                                ask("c", {read("wide.png")})};
+  for (Request& request : requests) request.reuse_cache = false;
   Model roomy = model();
   Generator one_pass(roomy);
   const std::vector<Outcome> expected = run_all(one_pass, requests);
@@ -203,9 +204,10 @@ TEST_F(MediaSteps, ReuseTheCacheOfTheSameMediaOnly) {
   Model loaded = model();
   Generator generator(loaded);
   const auto run = [&](Request request) {
+    request.logprobs = 2;
     const Outcome warm = run_all(generator, {request})[0];
     request.reuse_cache = false;
-    EXPECT_EQ(warm.tokens, run_all(generator, {request})[0].tokens);
+    EXPECT_EQ(warm.odds, run_all(generator, {request})[0].odds);
     return warm.cached_tokens;
   };
   const Request first = ask("a", {read("frame-0.png")});
@@ -215,14 +217,15 @@ TEST_F(MediaSteps, ReuseTheCacheOfTheSameMediaOnly) {
 
   Request other = ask("a", {read("frame-1.png")});
   ASSERT_EQ(other.prompt, first.prompt);
-  EXPECT_EQ(run(other), picture.position);
+  ASSERT_LT(picture.position, kPageSize);
+  EXPECT_EQ(run(other), 0);
 
-  // Its last token must be computed again, and with it all of the block.
+  // The last token is computed again, which resumes inside the block.
   other.prompt.resize(picture.end());
-  EXPECT_EQ(run(other), picture.position);
+  EXPECT_EQ(run(other), picture.end() - 1);
 
   other.media.clear();  // the same ids, now as plain tokens
-  EXPECT_EQ(run(other), picture.position);
+  EXPECT_EQ(run(other), 0);
 }
 
 TEST_F(MediaSteps, DoNotScoreSoftTokens) {

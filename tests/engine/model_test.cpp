@@ -26,6 +26,10 @@ Model model_for(const Workload& workload, Disguise disguise = {}) {
           workload};
 }
 
+Appetite appetite_with(const Workload& workload) {
+  return appetite_of(small_network({31, Window::kUnbounded}), *disguised_backend({}), workload);
+}
+
 std::vector<std::pair<int, int>> buckets_of(const Model& model, bool decode) {
   std::vector<std::pair<int, int>> sizes;
   for (const Plan& plan : model.program().plans) {
@@ -45,15 +49,42 @@ TEST(MemoryPlan, HasBucketsForDecodePrefillAndScoring) {
   EXPECT_THAT(buckets_of(model_for({.longest = 20}), false), ElementsAre(P{8, 1}, P{64, 1}));
 }
 
-TEST(MemoryPlan, GivesASlidingGroupItsWindowsAndOneStep) {
+TEST(MemoryPlan, GivesASlidingGroupItsWindowsAStepAndSomeToKeep) {
   const Model model = model_for({.streams = 4, .context = 6400}, {.step_tokens = 128});
-  EXPECT_THAT(model.program().capacity.pages, ElementsAre(4 * 3 + 2, 4 * 100));
+  EXPECT_THAT(model.program().capacity.pages, ElementsAre((4 + 6) * 3 + 2, 4 * 100));
+}
+
+TEST(MemoryPlan, GivesAServerAsManyPagesAsFit) {
+  constexpr int64_t kPageBytes = 32'768;
+  Workload workload{.streams = 64, .context = 6400, .serving = true};
+  const Appetite appetite = appetite_with(workload);
+  const auto pages_with = [&](int64_t memory) {
+    workload.memory = memory;
+    const Model model = model_for(workload);
+    EXPECT_LE(model.plan().footprint.total(), memory);
+    EXPECT_EQ(model.program().capacity.spans, 64);
+    return model.program().capacity.pages.back();
+  };
+  EXPECT_EQ(pages_with(appetite.least), 100);
+  EXPECT_EQ(pages_with(appetite.most), 64 * 100);
+  EXPECT_EQ(pages_with(appetite.most - 1000 * kPageBytes), 64 * 100 - 1000);
+  EXPECT_THAT(error_of([&] { pages_with(appetite.least - 1); }),
+              AllOf(HasSubstr("for 6400 tokens"), HasSubstr("lower --context")));
+}
+
+TEST(MemoryPlan, SharesWhatIsSpareEvenlyAmongModels) {
+  const auto backend = disguised_backend({});
+  const std::vector<Appetite> models{{100, 10'000}, {50, 50}, {200, 230}, {10, 10'000}};
+  EXPECT_THAT(share_memory(models, *backend, 1000), ElementsAre(405, 50, 230, 315));
+  EXPECT_THAT(share_memory(models, *backend, {}), ElementsAre(10'000, 50, 230, 10'000));
+  EXPECT_THAT(error_of([&] { share_memory(models, *backend, 359); }),
+              AllOf(HasSubstr("need 360"), HasSubstr("--memory allows 359")));
 }
 
 TEST(MemoryPlan, TakesTheLargestContextThatFits) {
   EXPECT_EQ(model_for({}).context(), kTrainedContext);
   EXPECT_EQ(model_for({.longest = 1 << 20}).context(), kTrainedContext);
-  const int64_t bytes = model_for({.context = 640}, {.step_tokens = 64}).plan().footprint.total();
+  const int64_t bytes = appetite_with({.context = 640}).least;
   const Model tight = model_for({.memory = bytes});
   EXPECT_EQ(tight.plan().step_tokens, 64);
   EXPECT_EQ(tight.context(), 640);
@@ -91,6 +122,7 @@ TEST(Sampling, RefusesValuesOutOfRange) {
       {{.presence_penalty = 3}, "presence"},
       {{.frequency_penalty = -3}, "frequency"},
       {{.repetition_penalty = 0}, "repetition"},
+      {{.logit_bias = {{1, 101}}}, "logit bias"},
   };
   for (const auto& each : cases) {
     EXPECT_THAT(error_of([&] { resolve_sampling(each.first, {}); }), HasSubstr(each.second));

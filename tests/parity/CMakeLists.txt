@@ -1,6 +1,8 @@
 quern_test(parity
+  ../engine/doubles.cpp
   broken_features_test.cpp
   broken_towers_test.cpp
+  deterministic_test.cpp
   encoder_oracle.cpp
   media_oracle.cpp
   media_test.cpp

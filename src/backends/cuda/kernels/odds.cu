@@ -121,9 +121,9 @@ __global__ void report_kernel(const __grid_constant__ SamplerParams params, uint
   if (threadIdx.x == 0) odds.drawn = {token, logit - largest - log_sum};
   if (threadIdx.x >= Odds::kMostAlternatives) return;
   odds.alternatives[threadIdx.x] =
-      rank == 0 ? Odds::Entry{}
-                : Odds::Entry{static_cast<int32_t>(~rank),
-                              from_sortable(rank >> 32) - largest - log_sum};
+      rank == 0
+          ? Odds::Entry{}
+          : Odds::Entry{static_cast<int32_t>(~rank), from_sortable(rank >> 32) - largest - log_sum};
 }
 
 }  // namespace
