@@ -30,6 +30,7 @@ quern_library(engine
   stream.cpp
   tiles.cpp
   token_chain.cpp
+  token_odds.cpp
   transcribe.cpp
   verify.cpp
   vision_benchmark.cpp
@@ -37,3 +38,21 @@ quern_library(engine
 # These loop over millions of values between a GPU's steps, and -O2 would not vectorize them.
 set_source_files_properties(latent.cpp paint_job.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3;-fno-math-errno;-fno-trapping-math>")
+
+quern_library(service
+  service.cpp
+  service/courier.cpp
+  service/desk.cpp
+  service/encoder_host.cpp
+  service/generation_task.cpp
+  service/host.cpp
+  service/language_host.cpp
+  service/media_cache.cpp
+  service/picture_host.cpp
+  service/prompt_maker.cpp
+  service/roster.cpp
+  service/status.cpp
+  service/task.cpp
+  service/transcription.cpp
+  service/turns.cpp
+  USES quern_engine)

@@ -18,7 +18,7 @@ namespace {
 constexpr FrameSampling kFrames{.most = 32, .per_second = 1};
 
 EncoderWorkload workload_of(const EncoderNetwork& network, const EmbedderOptions& options,
-                            const MediaEncoder& towers) {
+                            int64_t reserved) {
   if (options.context > network.positions) {
     fail(Fault::usage, "--context {} is beyond the model's {} positions", *options.context,
          network.positions);
@@ -27,7 +27,7 @@ EncoderWorkload workload_of(const EncoderNetwork& network, const EmbedderOptions
           .tokens_per_result = Encoder::kTokensPerSequence,
           .total = options.total,
           .memory = options.memory,
-          .reserved = towers.footprint().total(),
+          .reserved = reserved,
           .deterministic = options.deterministic};
 }
 
@@ -79,7 +79,20 @@ std::string document_name(size_t index) {
   return fmt::format("document {}", index + 1);
 }
 
+std::string query_or_document(size_t row) {
+  return row == 0 ? "the query" : document_name(row - 1);
+}
+
 }  // namespace
+
+Appetite appetite_of(const EncoderNetwork& network, const Backend& backend,
+                     const EmbedderOptions& options) {
+  EncoderWorkload workload = workload_of(network, options, 0);
+  workload.memory.reset();
+  const int64_t most = Encoder(network.graph, backend, workload).footprint().total();
+  workload.total = 1;
+  return {std::min(Encoder(network.graph, backend, workload).footprint().total(), most), most};
+}
 
 Embedder::Embedder(const std::filesystem::path& path, std::unique_ptr<Backend> backend,
                    const EmbedderOptions& options)
@@ -91,7 +104,8 @@ Embedder::Embedder(EncoderNetwork network, std::filesystem::path path,
       backend_(std::move(backend)),
       network_(std::move(network)),
       media_encoder_(network_.towers, *backend_, options.memory),
-      encoder_(network_.graph, *backend_, workload_of(network_, options, media_encoder_)) {
+      encoder_(network_.graph, *backend_,
+               workload_of(network_, options, media_encoder_.footprint().total())) {
   if (limit() > network_.context) {
     network_.notes.push_back(fmt::format("--context {} is beyond the model's limit of {} tokens",
                                          limit(), network_.context));
@@ -160,9 +174,11 @@ Sequence Embedder::tokenize(std::string_view text, const TaskPrompt& prompt,
   return within_limit(tokenizer().frame(tokens, limit()), prompt.unpooled, overflow);
 }
 
-Sequence Embedder::sequence_of(std::vector<TokenId> tokens) const {
+Sequence Embedder::sequence_of(std::vector<TokenId> tokens, Overflow overflow) const {
   const size_t count = tokens.size();
-  return within_limit({std::move(tokens), std::vector<TokenId>(count), count}, 0, Overflow::refuse);
+  if (std::ssize(tokens) > limit()) tokens.erase(tokens.begin() + limit() - 1, tokens.end() - 1);
+  std::vector<TokenId> types(tokens.size());
+  return within_limit({std::move(tokens), std::move(types), count}, 0, overflow);
 }
 
 MediaItem Embedder::read(const MediaSource& source, Medium medium) const {
@@ -216,7 +232,8 @@ Sequence Embedder::within_limit(FramedTokens tokens, int unpooled, Overflow over
   }
   const int last = network_.reranker ? 0 : length - 1;
   Sequence sequence{.tokens = std::move(tokens.ids),
-                    .results = {{.first = std::min(unpooled, last), .last = last}}};
+                    .results = {{.first = std::min(unpooled, last), .last = last}},
+                    .truncated = std::cmp_greater(tokens.uncut_size, length)};
   if (!network_.reads_coordinates) return sequence;
   sequence.coordinates.resize(length);
   for (int row = 0; row < length; ++row) {
@@ -237,13 +254,21 @@ void Embedder::embed(std::span<const Sequence> inputs, std::span<float> vectors,
   if (kept < width) whole_vectors_.resize(inputs.size() * width);
   const std::span<float> whole = kept < width ? whole_vectors_ : vectors;
   encoder_.run(inputs, whole);
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const std::span<const float> vector = whole.subspan(index * width, kept);
+  make_vectors(whole, vectors, options);
+}
+
+void Embedder::make_vectors(std::span<const float> rows, std::span<float> vectors,
+                            const VectorOptions& options) const {
+  const size_t kept = dimensions(options.dimensions);
+  const size_t width = encoder_.width();
+  const bool normalizes = network_.modules.normalize || options.unit_length;
+  for (size_t index = 0; index < rows.size() / width; ++index) {
+    const std::span<const float> vector = rows.subspan(index * width, kept);
     const double length = length_of(vector);
     if (!std::isfinite(length)) {
       refuse_result(options.name_of ? options.name_of(index) : fmt::format("input {}", index + 1));
     }
-    const auto factor = static_cast<float>(network_.modules.normalize ? 1 / length : 1);
+    const auto factor = static_cast<float>(normalizes ? 1 / length : 1);
     std::ranges::transform(vector, &vectors[index * kept],
                            [=](float number) { return number * factor; });
   }
@@ -251,14 +276,31 @@ void Embedder::embed(std::span<const Sequence> inputs, std::span<float> vectors,
 
 std::vector<float> Embedder::rerank(std::string_view query, std::span<const std::string> documents,
                                     Overflow overflow) {
-  tokenizer();  // its errors are no input's
-  return network_.reranker ? score_pairs(query, documents, overflow)
-                           : score_vectors(query, documents, overflow);
+  const std::vector<Sequence> inputs = rerank_inputs(query, documents, overflow);
+  std::vector<float> rows(inputs.size() * encoder_.width());
+  encoder_.run(inputs, rows);
+  return make_scores(rows);
 }
 
-std::vector<float> Embedder::score_pairs(std::string_view query,
+std::vector<Sequence> Embedder::rerank_inputs(std::string_view query,
+                                              std::span<const std::string> documents,
+                                              Overflow overflow) const {
+  tokenizer();  // its errors are no input's
+  if (network_.reranker) return pairs_of(query, documents, overflow);
+  std::vector<Sequence> inputs;
+  const auto add = [&](std::string_view text, const TaskPrompt& task) {
+    inputs.push_back(
+        naming(query_or_document(inputs.size()), [&] { return tokenize(text, task, overflow); }));
+  };
+  add(query, prompt("query"));
+  const TaskPrompt document_prompt = prompt("document");
+  for (const std::string& document : documents) add(document, document_prompt);
+  return inputs;
+}
+
+std::vector<Sequence> Embedder::pairs_of(std::string_view query,
                                          std::span<const std::string> documents,
-                                         Overflow overflow) {
+                                         Overflow overflow) const {
   const std::string prompted = prompt({}).text.append(query);
   const std::vector<TokenId> first = naming("the query", [&] { return encode(prompted); });
   std::vector<Sequence> pairs;
@@ -267,36 +309,27 @@ std::vector<float> Embedder::score_pairs(std::string_view query,
       return within_limit(tokenizer().frame(first, encode(document), limit()), 0, overflow);
     }));
   }
-  std::vector<float> scores(pairs.size());
-  encoder_.run(pairs, scores);
-  for (size_t index = 0; index < scores.size(); ++index) {
-    if (!std::isfinite(scores[index])) refuse_result(document_name(index));
-    if (network_.modules.sigmoid_scores) scores[index] = 1 / (1 + std::exp(-scores[index]));
+  return pairs;
+}
+
+std::vector<float> Embedder::make_scores(std::span<const float> rows) const {
+  if (!network_.reranker) return cosines_of(rows);
+  std::vector<float> scores;
+  for (const float score : rows) {
+    if (!std::isfinite(score)) refuse_result(document_name(scores.size()));
+    scores.push_back(network_.modules.sigmoid_scores ? 1 / (1 + std::exp(-score)) : score);
   }
   return scores;
 }
 
-std::vector<float> Embedder::score_vectors(std::string_view query,
-                                           std::span<const std::string> documents,
-                                           Overflow overflow) {
-  const auto name_of = [](size_t row) { return row == 0 ? "the query" : document_name(row - 1); };
-  std::vector<Sequence> inputs;
-  const auto add = [&](std::string_view text, const TaskPrompt& task) {
-    inputs.push_back(
-        naming(name_of(inputs.size()), [&] { return tokenize(text, task, overflow); }));
-  };
-  add(query, prompt("query"));
-  const TaskPrompt document_prompt = prompt("document");
-  for (const std::string& document : documents) add(document, document_prompt);
-
+std::vector<float> Embedder::cosines_of(std::span<const float> rows) const {
   const size_t width = dimensions();
-  std::vector<float> vectors(inputs.size() * width);
-  embed(inputs, vectors, {.name_of = name_of});
+  std::vector<float> vectors(rows.size());
+  make_vectors(rows, vectors, {.unit_length = true, .name_of = query_or_document});
   const auto vector = [&](size_t row) { return std::span(vectors).subspan(row * width, width); };
   std::vector<float> scores;
-  for (size_t row = 1; row < inputs.size(); ++row) {
-    const double lengths = length_of(vector(0)) * length_of(vector(row));
-    scores.push_back(static_cast<float>(dot(vector(0), vector(row)) / lengths));
+  for (size_t row = 1; row < rows.size() / width; ++row) {
+    scores.push_back(static_cast<float>(dot(vector(0), vector(row))));
   }
   return scores;
 }

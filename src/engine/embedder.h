@@ -17,6 +17,7 @@
 #include "base/error.h"
 #include "engine/encoder.h"
 #include "engine/media_encoder.h"
+#include "engine/memory_plan.h"
 #include "models/encoders.h"
 #include "text/tokenizer.h"
 
@@ -42,6 +43,7 @@ using InputPart = std::variant<std::string, MediaItem>;
 
 struct VectorOptions {
   std::optional<int> dimensions;  // keeps the leading numbers; a unit vector is normalised again
+  bool unit_length = false;       // also where the model does not normalise
   /// Names an input in an error, by its index in the call: "line 12 of corpus.txt".
   std::function<std::string(size_t)> name_of;
 };
@@ -54,6 +56,10 @@ auto naming(const std::string& input, const Action& action) try {
   fail(error.fault(), "{}{} {}", input, error.fault() == Fault::context_overflow ? "" : ":",
        error.what());
 }
+
+/// Ignores `options.memory`, and leaves out any towers.
+Appetite appetite_of(const EncoderNetwork& network, const Backend& backend,
+                     const EmbedderOptions& options);
 
 /// An embedding model or a reranker on one device. The const functions may be called from any
 /// threads, also while one other thread is in a function that is not const.
@@ -73,6 +79,7 @@ class Embedder {
   const Backend& backend() const { return *backend_; }
   /// For loading with progress, the memory plan, profiling and verifying.
   Encoder& encoder() { return encoder_; }
+  const Encoder& encoder() const { return encoder_; }
   MediaEncoder& media_encoder() { return media_encoder_; }
   /// The most tokens in an input, the prompt and special tokens included.
   int limit() const { return encoder_.longest(); }
@@ -90,7 +97,7 @@ class Embedder {
   /// and no name: "has 2310 tokens, but the model takes 2048". Truncating keeps the closing token.
   Sequence tokenize(std::string_view text, const TaskPrompt& prompt, Overflow overflow) const;
   /// Takes the ids as they are, and needs no tokenizer.
-  Sequence sequence_of(std::vector<TokenId> tokens) const;
+  Sequence sequence_of(std::vector<TokenId> tokens, Overflow overflow = Overflow::refuse) const;
 
   /// Decodes a picture, a recording or a video for the network's towers, and fails without one.
   MediaItem read(const MediaSource& source, Medium medium) const;
@@ -108,13 +115,24 @@ class Embedder {
   std::vector<float> rerank(std::string_view query, std::span<const std::string> documents,
                             Overflow overflow);
 
+  // `embed` and `rerank` in parts, for callers that run the encoder themselves. `rows` is what it
+  // gave for the inputs.
+
+  /// `rows` may be `vectors` itself.
+  void make_vectors(std::span<const float> rows, std::span<float> vectors,
+                    const VectorOptions& options) const;
+  /// One for each document, after one for the query if the model is no reranker.
+  std::vector<Sequence> rerank_inputs(std::string_view query,
+                                      std::span<const std::string> documents,
+                                      Overflow overflow) const;
+  std::vector<float> make_scores(std::span<const float> rows) const;
+
  private:
   std::vector<TokenId> encode(std::string_view text) const;
   Sequence within_limit(FramedTokens tokens, int unpooled, Overflow overflow) const;
-  std::vector<float> score_pairs(std::string_view query, std::span<const std::string> documents,
-                                 Overflow overflow);
-  std::vector<float> score_vectors(std::string_view query, std::span<const std::string> documents,
-                                   Overflow overflow);
+  std::vector<Sequence> pairs_of(std::string_view query, std::span<const std::string> documents,
+                                 Overflow overflow) const;
+  std::vector<float> cosines_of(std::span<const float> rows) const;
 
   std::filesystem::path path_;
   std::unique_ptr<Backend> backend_;

@@ -26,6 +26,7 @@ struct Sequence {
   std::vector<Coordinates> coordinates;  // one for each row, if the graph reads them
   std::vector<Result> results;           // by rising `last`; none if the graph never narrows
   std::shared_ptr<const void> owner;     // may keep the supplied rows alive
+  bool truncated = false;                // its text was cut to fit
 
   int length() const { return static_cast<int>(tokens.size()); }
 };

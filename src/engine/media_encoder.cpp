@@ -61,6 +61,11 @@ Footprint MediaEncoder::footprint() const {
          (audio_ ? audio_->footprint() : Footprint{});
 }
 
+void MediaEncoder::load(const Progress& progress) {
+  if (vision_) vision_->load(progress);
+  if (audio_) audio_->load(progress);
+}
+
 void MediaEncoder::encode(const Placements& media, const Progress& progress) {
   for (int64_t done = 0; const Placement& placed : media) {
     encode(*placed.excerpt, progress);

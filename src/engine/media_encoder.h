@@ -22,6 +22,8 @@ class MediaEncoder {
   /// Of all the towers together.
   Footprint footprint() const;
 
+  /// Loads now what would otherwise be loaded at the first excerpt.
+  void load(const Progress& progress = {});
   /// Gives soft tokens to the excerpts that have none yet. Fails if any are not finite.
   void encode(const Placements& media, const Progress& progress = {});
   void encode(Excerpt& excerpt, const Progress& progress = {});

@@ -50,30 +50,65 @@ Prompt Prompter::raw(std::string_view text, std::span<const MediaItem> media) co
     const auto rest = std::ranges::find_if(tokens, [&](TokenId token) { return token != *bos; });
     tokens.insert(tokens.erase(tokens.begin(), rest), *bos);
   }
+  const bool is_added = !tokens.empty() && tokenizer_->is_special(tokens.front()) &&
+                        !text.starts_with(tokenizer_->bytes(tokens.front()));
   add_missing_placeholders(tokens, media, !tokens.empty() && tokens.front() == bos ? 1 : 0);
-  Placements placements = expand_placeholders(tokens, media, *tokenizer_);
-  return {std::move(tokens), assets_.stop_tokens, plain_parser(*tokenizer_),
-          assets_.suppress_tokens, std::move(placements)};
+  Prompt prompt = of_tokens(std::move(tokens));
+  prompt.media = expand_placeholders(prompt.tokens, media, *tokenizer_);
+  prompt.added_tokens = is_added ? 1 : 0;
+  return prompt;
 }
 
-bool Prompter::can_chat() {
+Prompt Prompter::of_tokens(std::vector<TokenId> tokens) const {
+  return {.tokens = std::move(tokens),
+          .stop_tokens = assets_.stop_tokens,
+          .make_parser = [this] { return plain_parser(*tokenizer_); },
+          .suppress_tokens = assets_.suppress_tokens,
+          .tokenizer = tokenizer_.get()};
+}
+
+bool Prompter::can_chat() const {
+  const std::lock_guard lock(format_mutex_);
   if (!format_) format_ = load_chat_format(assets_, *tokenizer_);
   return format_ != nullptr;
 }
 
-void Prompter::require_chat() {
+void Prompter::require_chat() const {
   if (can_chat()) return;
   fail(Fault::unsupported, "{} has no chat template: give it a prompt to continue, with --raw",
        path_.string());
 }
 
-Prompt Prompter::chat(const Conversation& conversation, std::span<const MediaItem> media) {
+const ChatFormat& Prompter::format() const {
   require_chat();
-  Prompt prompt{format_->render(conversation), format_->stop_tokens()};
-  prompt.media = expand_placeholders(prompt.tokens, media, *tokenizer_);
-  prompt.parser = format_->parser(conversation, prompt.tokens);
-  prompt.suppress_tokens = assets_.suppress_tokens;
+  return *format_;
+}
+
+Prompt Prompter::chat(const Conversation& conversation, std::span<const MediaItem> media) const {
+  Prompt prompt = chat_without_grammar(conversation, media);
+  prompt.grammar = grammar(conversation, prompt);
   return prompt;
+}
+
+Prompt Prompter::chat_without_grammar(const Conversation& conversation,
+                                      std::span<const MediaItem> media) const {
+  const ChatFormat& chat_format = format();
+  Prompt prompt = of_tokens(chat_format.render(conversation));
+  prompt.stop_tokens = chat_format.stop_tokens();
+  prompt.make_parser = [&chat_format, conversation, tokens = prompt.tokens] {
+    return chat_format.parser(conversation, tokens);
+  };
+  prompt.media = expand_placeholders(prompt.tokens, media, *tokenizer_);
+  return prompt;
+}
+
+std::shared_ptr<const Grammar> Prompter::grammar(const Conversation& conversation,
+                                                 const Prompt& prompt) const {
+  return format().grammar(conversation, prompt.tokens);
+}
+
+std::string Prompter::render(const Conversation& conversation) const {
+  return format().render_text(conversation);
 }
 
 }  // namespace quern

@@ -2,12 +2,17 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "base/stopwatch.h"
 #include "engine/generator.h"
 #include "engine/prompter.h"
+#include "engine/token_odds.h"
+#include "text/stop_strings.h"
 
 namespace quern {
 
@@ -15,23 +20,9 @@ struct ReplyOptions {
   std::optional<int> max_tokens;
   Sampling sampling;
   std::vector<std::string> stop_strings;  // end the answer, never the reasoning
-};
-
-/// A token, with the model's own log-probabilities at its place.
-struct TokenOdds {
-  struct Candidate {
-    TokenId token = 0;
-    std::string bytes;  // perhaps part of a character
-    float logprob = 0;
-  };
-  /// Where its text went. That of `other` is in a tool call, or nowhere, as a marker's is.
-  enum class Part : uint8_t { prompt, reasoning, answer, other };
-
-  Candidate chosen;
-  std::vector<Candidate> alternatives;  // the likeliest first
-  bool scored = true;                   // a prompt's first token is not
-  Part part = Part::other;
-  int64_t offset = 0;  // in characters of the echo and the answer together
+  std::optional<int> alternatives;  // asks for odds, with this many alternatives for each token
+  bool echo = false;                // asks for the prompt's text, and for its odds with the others
+  bool reuse_cache = true;
 };
 
 struct Reply {
@@ -54,6 +45,41 @@ struct Reply {
   /// Tokens a second; 0 when there was nothing to time.
   double prefill_rate() const;
   double decode_rate() const;
+};
+
+/// Adds `more`, which came later.
+void append(ReplyDelta& delta, const ReplyDelta& more);
+
+/// Turns the events of one request into its reply. Every front door reads tokens through it, so
+/// all give the same text.
+class ReplyReader {
+ public:
+  /// The reply's times count from here. The prompt's tokenizer must outlive the reader.
+  ReplyReader(const Prompt& prompt, const ReplyOptions& options);
+
+  /// What the event adds, and after the last, all that was held back. Throws the event's error.
+  ReplyDelta push(const Event& event);
+  /// Ends the reply without an event, and gives what was held back.
+  ReplyDelta finish(Finish cause);
+  /// A stop string ends the reply before the generator knows, so its request must be cancelled.
+  bool finished() const { return finished_; }
+
+  const std::string& echo() const { return reply_.echo; }
+  /// Those that came since the last call.
+  std::span<const TokenOdds> new_odds();
+  /// Once it has finished.
+  Reply take_reply();
+
+ private:
+  ReplyDelta read_token(const Event& event);
+  void record(const ReplyDelta& delta);
+
+  std::unique_ptr<ReplyParser> parser_;
+  StopStrings stops_;
+  std::optional<OddsLog> odds_;
+  Reply reply_;
+  Stopwatch stopwatch_;
+  bool finished_ = false;
 };
 
 /// Hears what each step adds, which may be nothing, and says whether to go on.

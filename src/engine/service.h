@@ -1,6 +1,7 @@
 // Hosts models for front doors that have many threads. The engine's own objects have one each.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -18,13 +19,18 @@
 
 namespace quern {
 
+namespace hosting {
+class Roster;
+}
+
 /// Any thread may call any function. A model is named by its name or an alias; an empty name means
 /// the first model that can do what is asked.
 ///
 /// The functions that give a Job prepare it on the caller's thread, which may take long: they
 /// decode media, render, tokenize and compile schemas. Whatever is wrong with a request is thrown
-/// there, as a Refusal, a ContextOverflow or a plain Error. Of the last, Fault::out_of_memory may
-/// pass, Fault::internal and Fault::device are ours, and the rest are the request's.
+/// there, as a Refusal, a BadPart, a ContextOverflow or a plain Error. Of the last,
+/// Fault::out_of_memory may pass, Fault::internal and Fault::device are ours, and the rest are the
+/// request's.
 class Service {
  public:
   /// Returns at once, and loads the models in order. Fails only on options that cannot be right.
@@ -50,10 +56,10 @@ class Service {
   std::string detokenize(std::string_view model, std::span<const TokenId> tokens) const;
   /// The prompt as text, with one placeholder for each attachment.
   std::string render(std::string_view model, const Conversation& conversation) const;
-  /// The tokens of the prompt, those of its media included, whether or not they fit the context.
+  /// The tokens of the prompt, those of its media included. Only the media must fit the context.
   int64_t count_tokens(std::string_view model, const Chat& chat) const;
 
-  GenerationJob generate(GenerationRequest request);
+  GenerationJob generate(const GenerationRequest& request);
   TranscriptionJob transcribe(const TranscriptionRequest& request);
   EmbeddingJob embed(const EmbeddingRequest& request);
   RerankJob rerank(const RerankRequest& request);
@@ -65,8 +71,8 @@ class Service {
   bool wait_until_idle(std::chrono::milliseconds patience) const;
 
  private:
-  class Hosts;
-  std::unique_ptr<Hosts> hosts_;
+  std::unique_ptr<hosting::Roster> roster_;
+  std::atomic<bool> draining_ = false;
 };
 
 }  // namespace quern

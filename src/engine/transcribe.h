@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,8 +15,9 @@
 namespace quern {
 
 struct TranscribeOptions {
-  std::optional<std::string> language;  // its name in English; otherwise the model tells
+  std::optional<std::string> language;  // its name in English, or its code; else the model tells
   int max_tokens = 512;                 // for one segment, in case the model repeats itself
+  std::string hint;                     // words or spellings to expect
 
   /// For Workload::longest.
   int64_t longest_sequence() const;
@@ -35,10 +37,14 @@ struct TranscriptListener {
   std::function<void(const Segment&)> on_segment;
 };
 
+/// Asks for the words of one clip.
+Prompt transcription_prompt(const std::shared_ptr<Excerpt>& clip, const Prompter& prompter,
+                            const TranscribeOptions& options);
+
 /// Cuts the recording at pauses, and takes the likeliest token each time. `model` must have its
 /// audio tower, and is loaded once the recording has proved readable. A cancelled segment is the
 /// last.
-void transcribe(Model& model, Prompter& prompter, const MediaSource& recording,
+void transcribe(Model& model, const Prompter& prompter, const MediaSource& recording,
                 const TranscribeOptions& options, const TranscriptListener& listener,
                 const Progress& progress = {});
 

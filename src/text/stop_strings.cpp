@@ -21,7 +21,7 @@ StopStrings::StopStrings(std::vector<std::string> stops) {
 }
 
 std::string StopStrings::push(std::string_view text) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   size_t undecided = held_.size();
   for (const char byte : text) {
     held_ += byte;
@@ -33,7 +33,7 @@ std::string StopStrings::push(std::string_view text) {
       if (matcher.matched == matcher.text.size()) completed = std::max(completed, matcher.matched);
     }
     if (completed > 0) {
-      stopped_ = true;
+      match_ = held_.substr(held_.size() - completed);
       held_.resize(held_.size() - completed);
       return finish();
     }

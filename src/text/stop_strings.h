@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,7 +17,9 @@ class StopStrings {
 
   /// The text that is now known to come before any stop string.
   std::string push(std::string_view text);
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return match_.has_value(); }
+  /// The stop string that ended the text; of two that end together, the longer.
+  const std::optional<std::string>& match() const { return match_; }
   /// What was held back because it might have begun a stop string.
   std::string finish();
 
@@ -33,7 +36,7 @@ class StopStrings {
 
   std::vector<Matcher> matchers_;
   std::string held_;
-  bool stopped_ = false;
+  std::optional<std::string> match_;
 };
 
 }  // namespace quern

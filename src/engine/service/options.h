@@ -37,7 +37,8 @@ struct ServiceOptions {
   int audio_seconds = 1800;       // the longest recording to transcribe
   int backlog = 1024;             // updates that wait for one listener, beyond which text is merged
 
-  /// Hears of each model once it is ready or has failed, on one of the service's threads.
+  /// Hears of each model once it is ready or has failed, on one of the service's threads. It must
+  /// not throw.
   std::function<void(const ModelStatus&)> on_loaded;
   /// If set, it opens each model's backend, in place of `device` and `backend`.
   std::function<std::unique_ptr<Backend>(const ModelSource&)> open_backend;

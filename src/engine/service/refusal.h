@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "base/error.h"
 
@@ -26,6 +27,40 @@ class Refusal : public Error {
  private:
   Reason reason_;
 };
+
+/// An error that one part of the request is to blame for.
+class BadPart : public Error {
+ public:
+  enum class Part : uint8_t {
+    model,  // it lacks the ability
+    logit_bias,
+    tools,
+    response_format,
+    size,
+    dimensions,
+    task,
+  };
+
+  BadPart(Part part, const Error& error) : Error(error), part_(part) {}
+  Part part() const { return part_; }
+
+ private:
+  Part part_;
+};
+
+/// Runs `action`, and lays any error on `part`.
+template <typename Action>
+auto blaming(BadPart::Part part, const Action& action) try {
+  return action();
+} catch (const Error& error) {
+  throw BadPart(part, error);
+}
+
+/// Says what a model cannot do, as in "embed".
+[[noreturn]] inline void refuse_model(std::string_view name, std::string_view deed) {
+  throw BadPart(BadPart::Part::model,
+                {Fault::unsupported, fmt::format("{} does not {}", name, deed)});
+}
 
 /// A prompt that does not fit. An input to embed or a recording in a chat that is too long is a
 /// plain Error with the same fault, and has the counts in its message.

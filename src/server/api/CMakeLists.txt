@@ -23,7 +23,7 @@ quern_library(api
   tokens.cpp
   transcriptions.cpp
   vectors.cpp
-  USES quern_engine quern_http)
+  USES quern_http quern_service)
 target_link_libraries(quern_api PRIVATE quern_hub quern_media nlohmann_json::nlohmann_json)
 set_source_files_properties(media.cpp PROPERTIES
   COMPILE_DEFINITIONS QUERN_DOWNLOADS=$<BOOL:${QUERN_DOWNLOADS}>)
