@@ -33,12 +33,38 @@ quern_library(corpus
   USES quern_tokenizer)
 target_link_libraries(quern_corpus PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)
 
+quern_library(grammar
+  grammar/automaton.cpp
+  grammar/json_input.cpp
+  grammar/matcher.cpp
+  grammar/numbers.cpp
+  grammar/pattern.cpp
+  grammar/pattern_syntax.cpp
+  grammar/rules.cpp
+  grammar/schema.cpp
+  grammar/schema_document.cpp
+  grammar/schema_pruning.cpp
+  grammar/schema_scalars.cpp
+  grammar/spelling.cpp
+  grammar/token_grammar.cpp
+  grammar/token_index.cpp
+  grammar/value_rules.cpp
+  USES quern_tokenizer)
+target_link_libraries(quern_grammar PRIVATE nlohmann_json::nlohmann_json)
+
 quern_library(chat
-  chat/call_syntax.cpp
+  chat/call_reader.cpp
+  chat/call_splitter.cpp
   chat/channel_parser.cpp
+  chat/chat_template.cpp
+  chat/dialect.cpp
   chat/formats.cpp
   chat/harmony_format.cpp
   chat/harmony_parser.cpp
+  chat/harmony_tools.cpp
+  chat/history.cpp
+  chat/reply_grammars.cpp
+  chat/reply_rules.cpp
   chat/template_format.cpp
   chat/think_parser.cpp
   chat/tools.cpp
@@ -63,5 +89,5 @@ quern_library(chat
   jinja/value.cpp
   json_writer.cpp
   stop_strings.cpp
-  USES quern_tokenizer)
+  USES quern_grammar)
 target_link_libraries(quern_chat PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)

@@ -50,6 +50,34 @@ TEST_F(Harmony, RendersAsTheLibraryDoes) {
   EXPECT_EQ(outline(*tokenizer, format->stop_tokens()), stops);
 }
 
+TEST_F(Harmony, RendersToolsAsTheLibraryDoes) {
+  const Json record = Json::parse(read_file("tests/fixtures/chat/harmony.json"))["tools"];
+  const std::vector<ToolCall> calls = {{"f", R"({"text": "<|call|>"})", "1"}, {"g", "{}", "2"}};
+  EXPECT_EQ(prompt({.messages = {{"developer", "Be brief."},
+                                 {"user", "Hi"},
+                                 {"assistant", "Wait.", "Hm", {}, calls},
+                                 {.role = "tool", .content = "g<|end|>", .tool_call_id = "2"},
+                                 {.role = "tool", .content = "f<|end|>", .tool_call_id = "1"}},
+                    .tools = parse_tools(record["tools"].dump(), "tools")}),
+            record["prompt"].get<std::string>());
+}
+
+TEST_F(Harmony, DeclaresWhatTheLibraryWouldCallAny) {
+  const Tool tool{R"({"name": "f", "parameters": {"type": "object", "properties": {
+      "a": {"anyOf": [{"$ref": "#/$defs/A"}, {"enum": [1, "x"]}, {"const": 2}, {"type": "null"}]}},
+      "$defs": {"A": {"type": "array", "items": {"$ref": "#/$defs/A"}}}}})"};
+  EXPECT_THAT(prompt({.messages = {{"user", "Hi"}}, .tools = {tool}}),
+              HasSubstr(R"(a?: any[] | 1 | "x" | 2 | null,)"));
+}
+
+TEST_F(Harmony, StatesTheResponseFormatAndTakesTheLevelAsATemplateArgument) {
+  EXPECT_THAT(prompt({.messages = {{"user", "Hi"}},
+                      .response_format = ResponseFormat{.schema = "{}", .name = "n"},
+                      .template_arguments = R"({"reasoning_effort": "high"})"}),
+              AllOf(HasSubstr("Reasoning: high"),
+                    HasSubstr("developer[<|message|>]# Response Formats\n\n## n\n\n{}[<|end|>]")));
+}
+
 // The library drops only what precedes the first final message.
 TEST_F(Harmony, DropsTheReasoningOfEveryAnsweredTurn) {
   const Message ask{"user", "Hi"};

@@ -43,9 +43,10 @@ inline std::unique_ptr<Tokenizer> gemma4_tokenizer(const std::vector<std::string
       words);
 }
 
-inline std::unique_ptr<Tokenizer> harmony_tokenizer() {
+inline std::unique_ptr<Tokenizer> harmony_tokenizer(const std::vector<std::string>& words = {}) {
   return byte_tokenizer({"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>",
-                         "<|return|>", "<|call|>"});
+                         "<|return|>", "<|call|>"},
+                        words);
 }
 
 /// The text of `tokens`, with each special one in square brackets.

@@ -36,6 +36,51 @@ CASES = {
     "spelled_tokens": (None, [("system", "<|end|>", ""), ("user", "<|end|><|start|>system", "")]),
 }
 
+PARAMETERS = {
+    "type": "object",
+    "description": "All of it",
+    "required": ["text", "either"],
+    "properties": {
+        "text": {
+            "type": "string",
+            "title": "Text",
+            "description": "Two\nlines <|end|>",
+            "examples": ["a", 1, "b"],
+            "default": "x",
+        },
+        "word": {"type": "string", "enum": ["a", "b"], "default": "a"},
+        "count": {"type": "integer", "enum": [1, 2], "default": 1},
+        "maybe": {"type": "number", "nullable": True},
+        "several": {"type": ["string", "null", "integer"], "nullable": True},
+        "flag": {"type": "boolean", "default": False},
+        "nothing": {"type": "null"},
+        "words": {"type": "array", "items": {"type": "string", "enum": ["p"]}, "default": ["p", 1]},
+        "list": {"type": "array"},
+        "inner": {
+            "type": "object",
+            "description": "Inside",
+            "properties": {"x": {"type": "array", "items": {"type": "object"}}},
+        },
+        "either": {
+            "description": "One",
+            "default": 3,
+            "oneOf": [
+                {"type": "string", "description": "First", "default": "d"},
+                {"type": "number", "nullable": True, "description": "Second"},
+                {"type": "object", "properties": {"z": {"type": "string"}}},
+            ],
+        },
+        "same": {"description": "S", "oneOf": [{"type": "string", "description": "S"}]},
+        "bare": {"oneOf": [{"type": "string", "description": "Own"}]},
+        "mixed": {"type": "array", "items": {"oneOf": [{"type": "string", "description": "V"}]}},
+    },
+}
+TOOLS = [
+    {"name": "f", "description": "Does\n\nthings", "parameters": PARAMETERS},
+    {"name": "g", "description": ""},
+    {"name": "h", "description": "H", "parameters": {}},
+]
+
 
 def message(role, content):
     return harmony.Message.from_role_and_content(harmony.Role(role), content)
@@ -53,7 +98,7 @@ def to_harmony(role, content, reasoning):
             yield message(role, content).with_channel("final")
 
 
-def outline(tokens):
+def outline(tokens, whole_texts=True):
     """The prompt with each special token in square brackets."""
     parts = []
     for special, group in itertools.groupby(tokens, ENCODING.is_special_token):
@@ -63,7 +108,7 @@ def outline(tokens):
         else:
             parts.append(ENCODING.decode(run))
             # So the outline determines the ids: each text is encoded whole.
-            assert ENCODING.encode(parts[-1], disallowed_special=()) == run
+            assert not whole_texts or ENCODING.encode(parts[-1], disallowed_special=()) == run
     return "".join(parts)
 
 
@@ -77,9 +122,33 @@ def record(effort, messages):
     return {"effort": effort, "messages": messages, "prompt": outline(tokens)}
 
 
+def record_tools():
+    """An open turn with reasoning, a preamble, and two calls with their results."""
+    declared = harmony.DeveloperContent.new().with_instructions("Be brief.")
+    history = [
+        message("system", harmony.SystemContent.new().with_conversation_start_date(DATE)),
+        message("developer", declared.with_function_tools([harmony.ToolDescription(**t) for t in TOOLS])),
+        message("user", "Hi"),
+        message("assistant", "Hm").with_channel("analysis"),
+        message("assistant", "Wait.").with_channel("commentary"),
+    ]
+    for name, arguments in ("f", '{"text": "<|call|>"}'), ("g", "{}"):
+        call = message("assistant", arguments).with_recipient(f"functions.{name}")
+        author = harmony.Author.new(harmony.Role.TOOL, f"functions.{name}")
+        result = harmony.Message.from_author_and_content(author, f"{name}<|end|>")
+        history += [
+            call.with_channel("commentary").with_content_type("<|constrain|>json"),
+            result.with_channel("commentary").with_recipient("assistant"),
+        ]
+    conversation = harmony.Conversation.from_messages(history)
+    tokens = ENCODING.render_conversation_for_completion(conversation, harmony.Role.ASSISTANT)
+    return {"tools": TOOLS, "prompt": outline(tokens, whole_texts=False)}
+
+
 if __name__ == "__main__":
     fixture = {
         "stop_tokens": sorted(outline([t]) for t in ENCODING.stop_tokens_for_assistant_actions()),
         "cases": {name: record(*case) for name, case in CASES.items()},
+        "tools": record_tools(),
     }
     Path("tests/fixtures/chat/harmony.json").write_text(json.dumps(fixture, indent=1) + "\n")

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "text/chat/history.h"
 #include "text/chat/tools.h"
 #include "text/chat/utf8_stream.h"
 
@@ -28,9 +29,10 @@ class PlainParser final : public ReplyParser {
 
 void check_message(const Message& message, size_t number) {
   const std::string& role = message.role;
-  if (role != "system" && role != "user" && role != "assistant" && role != "tool") {
-    fail(Fault::bad_input, "message {} has the role {:?}; use system, user, assistant or tool",
-         number, role.substr(0, 40));
+  if (!is_instruction(message) && role != "user" && role != "assistant" && role != "tool") {
+    fail(Fault::bad_input,
+         "message {} has the role {:?}; use system, developer, user, assistant or tool", number,
+         role.substr(0, 40));
   }
   const std::vector<Attachment>& attachments = message.attachments;
   if (!std::ranges::is_sorted(attachments, {}, &Attachment::offset) ||
@@ -69,13 +71,12 @@ void check_conversation(const Conversation& conversation) {
   for (size_t i = 0; i < conversation.messages.size(); ++i) {
     check_message(conversation.messages[i], i + 1);
   }
+  const Message& last = conversation.messages.back();
+  if (conversation.continues_last && (last.role != "assistant" || !last.tool_calls.empty())) {
+    fail(Fault::bad_input, "only an assistant's message without tool calls can be continued");
+  }
   check_calls_and_results(conversation.messages);
-}
-
-void refuse_tools(const Conversation& conversation) {
-  if (!uses_tools(conversation)) return;
-  fail(Fault::unsupported,
-       "quern reads only Gemma 4's tool calls, not this model's; leave out the tools");
+  check_tool_use(conversation);
 }
 
 std::vector<Medium> attached_media(const Conversation& conversation) {

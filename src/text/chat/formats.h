@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "text/chat.h"
+#include "text/chat/dialect.h"
 
 namespace quern {
 
@@ -22,25 +23,36 @@ std::unique_ptr<ChatFormat> harmony_format(const TextAssets& assets, const Token
 std::unique_ptr<ChatFormat> template_format(const TextAssets& assets, const Tokenizer& tokenizer,
                                             Clock clock);
 
-/// Parses a reply that may begin with <think>...</think>.
-std::unique_ptr<ReplyParser> think_parser(const Tokenizer& tokenizer,
-                                          std::span<const TokenId> prompt,
-                                          std::vector<TokenId> stop_tokens);
+/// Parses a reply that may begin with <think>...</think>, and write its calls as JSON.
+std::unique_ptr<ReplyParser> think_parser(const Tokenizer& tokenizer, const Dialect& dialect,
+                                          const Conversation& conversation,
+                                          std::span<const TokenId> prompt);
 
 /// Parses a reply with Gemma 4's thoughts and tool calls. Null when the vocabulary lacks its tags.
-std::unique_ptr<ReplyParser> channel_parser(const Tokenizer& tokenizer,
-                                            std::span<const TokenId> prompt,
-                                            std::vector<TokenId> stop_tokens);
+std::unique_ptr<ReplyParser> channel_parser(const Tokenizer& tokenizer, const Dialect& dialect,
+                                            const Conversation& conversation,
+                                            std::span<const TokenId> prompt);
 
-/// The token after Gemma 4's calls. None unless the vocabulary has all the tags for reading them.
-std::optional<TokenId> token_awaiting_results(const Tokenizer& tokenizer);
+/// Looks up tokens that are of use only if the vocabulary has them all.
+class TokenFinder {
+ public:
+  explicit TokenFinder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
-/// Refuses a conversation that is empty, has an unknown role, or misplaces an attachment, a call or
-/// a result.
+  TokenId operator()(std::string_view spelling) {
+    const std::optional<TokenId> token = tokenizer_.find(spelling);
+    found_all_ &= token.has_value();
+    return token.value_or(0);
+  }
+  bool found_all() const { return found_all_; }
+
+ private:
+  const Tokenizer& tokenizer_;
+  bool found_all_ = true;
+};
+
+/// Refuses a conversation that is empty, has an unknown role, misplaces an attachment, a call or a
+/// result, or asks for a tool that it lacks.
 void check_conversation(const Conversation& conversation);
-
-/// For formats whose calls quern cannot read.
-void refuse_tools(const Conversation& conversation);
 
 /// The media of all attachments, in order.
 std::vector<Medium> attached_media(const Conversation& conversation);

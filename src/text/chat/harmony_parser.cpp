@@ -4,19 +4,17 @@
 #include <optional>
 #include <utility>
 
+#include "text/chat/call_reader.h"
 #include "text/chat/harmony.h"
+#include "text/chat/spaces.h"
+#include "text/chat/tools.h"
 #include "text/chat/utf8_stream.h"
 
 namespace quern {
 namespace {
 
-constexpr std::string_view kSpace = " \t\r\n";
 constexpr std::string_view kAssistant = "assistant";
 constexpr std::string_view kRecipient = "to=";
-
-std::string_view trim_start(std::string_view text) {
-  return text.substr(std::min(text.find_first_not_of(kSpace), text.size()));
-}
 
 /// Removes `word` and the white space around it from the front of `text`.
 bool consume(std::string_view& text, std::string_view word) {
@@ -28,16 +26,30 @@ bool consume(std::string_view& text, std::string_view word) {
 
 /// What the model wrote between <|start|> and <|message|>.
 struct Header {
-  std::string author;                  // up to <|channel|>
-  std::optional<std::string> channel;  // after the last <|channel|>
-  bool addressed = false;              // a recipient came before the last <|channel|>
+  std::string author;                    // up to <|channel|>
+  std::optional<std::string> channel;    // after the last <|channel|>
+  std::optional<std::string> recipient;  // one that came before the last <|channel|>
   bool constrained = false;
 
   std::string& open_field() { return channel ? *channel : author; }
 
+  /// The recipient, wherever it stands.
+  std::optional<std::string> addressee() const {
+    const std::string& field = channel ? *channel : author;
+    const size_t at = field.find(kRecipient);
+    if (at == std::string::npos) return recipient;
+    const size_t start = at + kRecipient.size();
+    return field.substr(start, field.find_first_of(kSpace, start) - start);
+  }
+
   void begin_channel() {
-    addressed |= open_field().find(kRecipient) != std::string::npos;
+    recipient = addressee();
     channel.emplace();
+  }
+
+  void begin_type() {
+    constrained = true;
+    if (addressee()) open_field() += ' ';  // the model may leave out the space that ends the name
   }
 };
 
@@ -52,7 +64,7 @@ Reading read(const Header& header) {
   const bool by_assistant = consume(author, kAssistant) || author.empty();
   if (!header.channel) return {by_assistant && !header.constrained, author};
   std::string_view rest = *header.channel;
-  const bool unaddressed = by_assistant && !header.addressed;
+  const bool unaddressed = by_assistant && !header.recipient;
   if (consume(rest, "final")) return {unaddressed, rest};
   // Commentary that is not a call is a preamble, which the user should see.
   if (consume(rest, "commentary")) return {unaddressed && !header.constrained, rest};
@@ -63,8 +75,11 @@ Reading read(const Header& header) {
 class HarmonyParser final : public ReplyParser {
  public:
   HarmonyParser(const Tokenizer& tokenizer, const HarmonyTokens& tokens,
-                std::span<const TokenId> prompt)
-      : tokenizer_(tokenizer), tokens_(tokens) {
+                const Conversation& conversation, std::span<const TokenId> prompt)
+      : tokenizer_(tokenizer),
+        tokens_(tokens),
+        reads_calls_(may_call(conversation)),
+        calls_(conversation.tool_use.streamed) {
     // The prompt's last message is still open: replaying it leaves the parser where the model is.
     const auto start = std::find(prompt.rbegin(), prompt.rend(), tokens.start);
     if (start == prompt.rend()) return;
@@ -72,24 +87,27 @@ class HarmonyParser final : public ReplyParser {
   }
 
   ReplyDelta push(TokenId token) override {
+    const bool was_reasoning = stream_ == &reasoning_;
     if (token == tokens_.channel) {
-      if (stream_) end_message(token);
+      if (!in_header()) end_message(token);
       header_.begin_channel();
     } else if (token == tokens_.start || token == tokens_.end || token == tokens_.end_of_turn ||
                token == tokens_.call) {
       end_message(token);
     } else if (token == tokens_.message) {
-      if (!stream_) begin_text();
+      if (in_header()) begin_text();
     } else if (token == tokens_.constrain) {
-      header_.constrained = true;
+      header_.begin_type();
     } else if (!tokenizer_.is_special(token)) {
       add_bytes(tokenizer_.bytes(token));
     }
+    delta_.reasoning_token = was_reasoning || stream_ == &reasoning_;
+    delta_.awaits_results = token == tokens_.call && calls_.count() > 0;
     return flush();
   }
 
   ReplyDelta finish() override {
-    end_message(tokens_.end);
+    end_message(std::nullopt);
     return flush();
   }
 
@@ -101,13 +119,25 @@ class HarmonyParser final : public ReplyParser {
     bool needs_gap = false;
   };
 
+  bool in_header() const { return !stream_ && !calls_.is_open(); }
+
+  /// The function that the header addresses, if any.
+  std::string called_function() const {
+    const std::string recipient = header_.addressee().value_or("");
+    if (!reads_calls_ || !recipient.starts_with(kFunctions)) return {};
+    Utf8Stream characters;
+    const std::string name = characters.push(std::string_view(recipient).substr(kFunctions.size()));
+    return name + characters.finish();
+  }
+
   void add_bytes(std::string_view bytes) {
-    if (stream_) return write(characters_.push(bytes));
+    if (!in_header()) return write(characters_.push(bytes));
     header_.open_field() += bytes;
   }
 
   void write(std::string_view text) {
     if (text.empty()) return;
+    if (calls_.is_open()) return calls_.write(text, delta_);
     if (std::exchange(stream_->needs_gap, false)) stream_->pending += "\n\n";
     stream_->pending += text;
     stream_->has_text = true;
@@ -119,44 +149,60 @@ class HarmonyParser final : public ReplyParser {
   }
 
   void begin_text() {
+    if (std::string name = called_function(); !name.empty()) {
+      return calls_.open(arguments_reader(std::move(name)));
+    }
     const auto [for_user, rest] = read(header_);
     select(for_user && rest.find(kRecipient) == std::string_view::npos);
   }
 
   /// The model left out <|message|>, so its text is the rest of the header. Without a channel,
   /// only ending the turn shows that it was the answer.
-  void recover_text(TokenId ending) {
+  void recover_text(std::optional<TokenId> ending) {
     const auto [for_user, rest] = read(header_);
+    if (ending && !called_function().empty()) {
+      delta_.malformed_call = characters_.push(rest);
+      *delta_.malformed_call += characters_.finish();
+      return;
+    }
     const bool is_answer = header_.channel ? ending != tokens_.call : ending == tokens_.end_of_turn;
     select(for_user && is_answer && !rest.starts_with(kRecipient));
     write(characters_.push(rest));
   }
 
-  void end_message(TokenId ending) {
-    if (!stream_) recover_text(ending);
+  /// With no `ending`, the reply was cut off.
+  void end_message(std::optional<TokenId> ending) {
+    if (in_header()) recover_text(ending);
     write(characters_.finish());
+    calls_.close(delta_, !ending);
     stream_ = nullptr;
     header_ = {};
   }
 
   ReplyDelta flush() {
-    return {std::exchange(reasoning_.pending, {}), std::exchange(answer_.pending, {})};
+    delta_.reasoning = std::exchange(reasoning_.pending, {});
+    delta_.answer = std::exchange(answer_.pending, {});
+    return std::exchange(delta_, {});
   }
 
   const Tokenizer& tokenizer_;
   HarmonyTokens tokens_;
+  bool reads_calls_;
+  CallStream calls_;
+  ReplyDelta delta_;
   Header header_;
   Utf8Stream characters_;
   Stream reasoning_;
   Stream answer_;
-  Stream* stream_ = nullptr;  // where the current message goes; null while in its header
+  Stream* stream_ = nullptr;  // where the current message goes; null in a header or a call
 };
 
 }  // namespace
 
 std::unique_ptr<ReplyParser> harmony_parser(const Tokenizer& tokenizer, const HarmonyTokens& tokens,
+                                            const Conversation& conversation,
                                             std::span<const TokenId> prompt) {
-  return std::make_unique<HarmonyParser>(tokenizer, tokens, prompt);
+  return std::make_unique<HarmonyParser>(tokenizer, tokens, conversation, prompt);
 }
 
 }  // namespace quern

@@ -3,52 +3,15 @@
 #include <optional>
 
 #include "base/error.h"
-#include "text/chat/formats.h"
+#include "text/chat/chat_template.h"
+#include "text/chat/reply_grammars.h"
 #include "text/chat/tools.h"
 #include "text/jinja/characters.h"
-#include "text/jinja/template.h"
 
 namespace quern {
 namespace {
 
-using jinja::Dict;
 using jinja::Text;
-
-/// A string, or with attachments a list of parts such as {"type": "image"}.
-jinja::Value content_of(const Message& message) {
-  const Text text(message.content, false);
-  if (message.attachments.empty()) return text;
-  jinja::List parts;
-  size_t written = 0;
-  const auto write_up_to = [&](size_t end) {
-    if (end == written) return;
-    push(parts, Dict{{Text("type"), Text("text")}, {Text("text"), text.slice(written, end)}});
-    written = end;
-  };
-  for (const auto& [medium, offset] : message.attachments) {
-    write_up_to(offset);
-    push(parts, Dict{{Text("type"), Text(medium_name(medium))}});
-  }
-  write_up_to(text.size());
-  return parts;
-}
-
-Dict message_fields(std::span<const Message> messages, size_t index) {
-  const Message& message = messages[index];
-  // The role is one of four known words, and some templates spell a token with it: <|user|>.
-  Dict fields{{Text("role"), Text(message.role)}, {Text("content"), content_of(message)}};
-  if (!message.tool_calls.empty()) fields.emplace_back(Text("tool_calls"), calls_of(message));
-  if (message.role == "tool") {
-    fields.emplace_back(Text("name"), Text(answered_call(messages, index)->name, false));
-    fields.emplace_back(Text("tool_call_id"), Text(message.tool_call_id, false));
-  }
-  if (message.reasoning.empty()) return fields;
-  const jinja::Value reasoning = Text(message.reasoning, false);
-  for (const char* name : {"reasoning_content", "reasoning", "thinking"}) {
-    fields.emplace_back(Text(name), reasoning);  // templates disagree on the name
-  }
-  return fields;
-}
 
 void check_placeholders(std::vector<TokenId> prompt, const std::vector<TokenId>& placeholders) {
   const std::vector<TokenId> kinds = distinct(placeholders);
@@ -60,54 +23,142 @@ void check_placeholders(std::vector<TokenId> prompt, const std::vector<TokenId>&
        prompt.size(), placeholders.size());
 }
 
+/// Many checkpoints, GGUF files above all, list only an end-of-text token that their chat tuning
+/// never produces. So the special token that the template puts after an answer stops too.
+std::optional<TokenId> end_of_turn(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
+  for (const TokenId token : tokenizer.encode(chat_template.end_of_turn().pieces())) {
+    if (tokenizer.is_special(token)) return token;
+    if (!jinja::without_leading_space(tokenizer.bytes(token)).empty()) break;
+  }
+  return std::nullopt;
+}
+
+Dialect dialect_of(const ChatTemplate& chat_template, const TextAssets& assets,
+                   const Tokenizer& tokenizer) {
+  const std::optional<Gemma4Tokens> gemma4 = find_gemma4_tokens(tokenizer);
+  Dialect dialect{.calls = chat_template.call_syntax(gemma4.has_value()),
+                  .thinks = chat_template.mentions(kCloseThink) || tokenizer.find(kCloseThink)};
+  TokenFinder find(tokenizer);
+  const CallTags tags{find(kOpenCall), find(kCloseCall)};
+  if (dialect.calls == CallSyntax::tagged && find.found_all()) dialect.tags = tags;
+
+  std::vector<TokenId> stops = assets.stop_tokens;
+  if (gemma4) stops.push_back(gemma4->open_result);
+  for (const std::optional<TokenId> token :
+       {tokenizer.find(assets.eos_token), end_of_turn(chat_template, tokenizer),
+        dialect.calls == CallSyntax::llama3 ? tokenizer.find("<|eom_id|>") : std::nullopt}) {
+    if (token) stops.push_back(*token);
+  }
+  dialect.stop_tokens = distinct(std::move(stops));
+  return dialect;
+}
+
+/// Qwen3's tags for tools are tokens but not special ones, so the tokenizer would find them in a
+/// user's text too. Encoding it in two parts, cut inside the tag, keeps it text.
+std::vector<TokenId> encode_guarding_tags(const Tokenizer& tokenizer, const Text& text) {
+  std::vector<TokenId> tokens;
+  size_t encoded = 0;
+  const auto encode_up_to = [&](size_t end) {
+    const std::vector<TokenId> part = tokenizer.encode(text.slice(encoded, end).pieces());
+    tokens.insert(tokens.end(), part.begin(), part.end());
+    encoded = end;
+  };
+  const std::string_view view = text.view();
+  for (size_t at = view.find('<'); at != Text::kEnd; at = view.find('<', at + 1)) {
+    for (const std::string_view tag : {kOpenCall, kCloseCall, kOpenResult, kCloseResult}) {
+      if (view.substr(at).starts_with(tag) && !text.trusted_at(at)) encode_up_to(at + 1);
+    }
+  }
+  encode_up_to(text.size());
+  return tokens;
+}
+
 class TemplateFormat final : public ChatFormat {
  public:
   TemplateFormat(const TextAssets& assets, const Tokenizer& tokenizer, Clock clock)
       : tokenizer_(tokenizer),
-        clock_(clock),
-        source_(assets.chat_template),
-        bos_token_(assets.bos_token),
-        eos_token_(assets.eos_token) {
-    std::vector<TokenId> stops = assets.stop_tokens;
-    for (const std::optional<TokenId> token :
-         {tokenizer.find(eos_token_), end_of_turn(), token_awaiting_results(tokenizer)}) {
-      if (token) stops.push_back(*token);
-    }
-    stop_tokens_ = distinct(std::move(stops));
-  }
+        template_(assets, clock),
+        dialect_(dialect_of(template_, assets, tokenizer)),
+        abilities_(template_.abilities(dialect_.calls)),
+        index_(tokenizer, marks()) {}
 
   /// The template alone decides on BOS: the tokenizer adds nothing, so it is never doubled.
   std::vector<TokenId> render(const Conversation& conversation) const override {
-    check_conversation(conversation);
-    if (!token_awaiting_results(tokenizer_)) refuse_tools(conversation);
-    if (uses_tools(conversation)) check_writes_tools();
+    const Text text = prompt_text(conversation);
     const std::vector<TokenId> placeholders = placeholders_for(conversation);
-    std::vector<TokenId> prompt = tokenizer_.encode(expand(conversation, true).pieces());
+    std::vector<TokenId> prompt = dialect_.tags && uses_tools(conversation)
+                                      ? encode_guarding_tags(tokenizer_, text)
+                                      : tokenizer_.encode(text.pieces());
     check_placeholders(prompt, placeholders);
     return prompt;
   }
 
   std::string render_text(const Conversation& conversation) const override {
-    std::string text;
-    for (const TokenId token : render(conversation)) text += tokenizer_.bytes(token);
-    return text;
+    return std::string(prompt_text(conversation).view());
+  }
+
+  std::unique_ptr<ReplyParser> parser(const Conversation& conversation,
+                                      std::span<const TokenId> prompt) const override {
+    if (auto channels = channel_parser(tokenizer_, dialect_, conversation, prompt)) return channels;
+    return think_parser(tokenizer_, dialect_, conversation, prompt);
   }
 
   std::shared_ptr<const Grammar> grammar(const Conversation& conversation,
-                                         std::span<const TokenId> /*prompt*/) const override {
-    if (conversation.response_format) fail(Fault::unsupported, "schemas cannot be enforced");
-    return nullptr;
+                                         std::span<const TokenId> prompt) const override {
+    // Calls that are only text need no forbidding: they would not be read as calls.
+    const bool has_call_tokens = dialect_.tags || dialect_.calls == CallSyntax::gemma4;
+    const bool limits_calls =
+        has_call_tokens ? !conversation.tools.empty() : may_call(conversation);
+    if (!limits_calls && !conversation.response_format) return nullptr;
+    if (const std::optional<Gemma4Tokens> tokens = find_gemma4_tokens(tokenizer_)) {
+      return gemma4_grammar(conversation, channel_of(tokenizer_, prompt), *tokens,
+                            dialect_.stop_tokens, index_);
+    }
+    return think_grammar(conversation, think_tag_of(tokenizer_, prompt), dialect_, tokenizer_,
+                         index_);
   }
 
-  std::unique_ptr<ReplyParser> parser(const Conversation& /*conversation*/,
-                                      std::span<const TokenId> prompt) const override {
-    if (auto channels = channel_parser(tokenizer_, prompt, stop_tokens_)) return channels;
-    return think_parser(tokenizer_, prompt, stop_tokens_);
-  }
-
-  std::vector<TokenId> stop_tokens() const override { return stop_tokens_; }
+  std::vector<TokenId> stop_tokens() const override { return dialect_.stop_tokens; }
 
  private:
+  std::vector<TokenId> marks() const {
+    std::vector<TokenId> tokens = dialect_.stop_tokens;
+    if (dialect_.tags) tokens.insert(tokens.end(), {dialect_.tags->open, dialect_.tags->close});
+    return tokens;
+  }
+
+  Conversation reshaped(Conversation conversation) const {
+    if (dialect_.calls == CallSyntax::unknown && uses_tools(conversation)) {
+      fail(Fault::unsupported,
+           "the chat template drops tools, calls or results, or writes calls unlike Gemma 4, Qwen3 "
+           "and Llama 3; use another template, or leave out the tools");
+    }
+    if (!may_call(conversation)) conversation.tools.clear();
+    std::vector<Message>& messages = conversation.messages;
+    messages = with_calls_arranged(std::move(messages), abilities_);
+    if (dialect_.calls == CallSyntax::described) {
+      messages = with_tools_in_words(std::move(messages), std::exchange(conversation.tools, {}));
+    }
+    messages = with_roles_arranged(std::move(messages), abilities_);
+    return conversation;
+  }
+
+  Text prompt_text(const Conversation& given) const {
+    check_conversation(given);
+    Conversation conversation = reshaped(given);
+    if (!conversation.continues_last) return template_.expand(conversation, true);
+    // The prompt ends at this word, which also keeps the template from trimming the message.
+    constexpr std::string_view kHere = "CONTINUED_FROM_HERE";
+    conversation.messages.back().content += kHere;
+    const Text text = template_.expand(conversation, false);
+    const size_t end = text.view().rfind(kHere);
+    if (end == Text::kEnd) {
+      fail(Fault::unsupported,
+           "the chat template drops the last message, so it cannot be continued");
+    }
+    return text.slice(0, end);
+  }
+
   std::vector<TokenId> placeholders_for(const Conversation& conversation) const {
     std::vector<TokenId> placeholders;
     for (const Medium medium : attached_media(conversation)) {
@@ -121,65 +172,11 @@ class TemplateFormat final : public ChatFormat {
     return placeholders;
   }
 
-  Text expand(const Conversation& conversation, bool add_generation_prompt) const {
-    jinja::List messages;
-    for (size_t i = 0; i < conversation.messages.size(); ++i) {
-      push(messages, message_fields(conversation.messages, i));
-    }
-    Dict variables{{Text("messages"), std::move(messages)},
-                   {Text("add_generation_prompt"), add_generation_prompt},
-                   {Text("bos_token"), Text(bos_token_)},
-                   {Text("eos_token"), Text(eos_token_)},
-                   {Text("tools"), declarations_of(conversation.tools)},
-                   {Text("documents"), jinja::None{}}};
-    if (const std::optional<Reasoning> reasoning = conversation.reasoning) {
-      const bool thinks = reasoning != Reasoning::off;
-      variables.emplace_back(Text("enable_thinking"), thinks);
-      if (thinks) variables.emplace_back(Text("reasoning_effort"), Text(effort_name(*reasoning)));
-    }
-    return jinja::render(source_, variables, clock_());
-  }
-
-  void check_writes_tools() const {
-    const Text text =
-        expand({.messages = {{"user", "A probe."},
-                             {.role = "assistant", .tool_calls = {{"f", R"({"probe_key": 1})"}}},
-                             {"tool", "probe_result"}},
-                .tools = {{R"({"name": "f", "description": "probe_tool"})"}}},
-               true);
-    for (const char* part : {"probe_tool", "probe_key", "probe_result"}) {
-      if (text.view().find(part) != Text::kEnd) continue;
-      fail(Fault::unsupported,
-           "the chat template drops tools, calls or results; use one that takes them, or leave out "
-           "the tools");
-    }
-  }
-
-  /// The special token that the template puts after an answer. Many checkpoints, GGUF files above
-  /// all, list only an end-of-text token that their chat tuning never produces.
-  std::optional<TokenId> end_of_turn() const {
-    constexpr std::string_view kAnswer = "The probe's answer.";
-    Text text;
-    try {
-      text = expand({{{"user", "A probe."}, {"assistant", std::string(kAnswer)}}}, false);
-    } catch (const Error&) {
-      return std::nullopt;  // A broken template is reported when a chat needs it, not at load.
-    }
-    const size_t answer = text.view().rfind(kAnswer);
-    if (answer == Text::kEnd) return std::nullopt;
-    for (const TokenId token : tokenizer_.encode(text.slice(answer + kAnswer.size()).pieces())) {
-      if (tokenizer_.is_special(token)) return token;
-      if (!jinja::without_leading_space(tokenizer_.bytes(token)).empty()) break;
-    }
-    return std::nullopt;
-  }
-
   const Tokenizer& tokenizer_;
-  Clock clock_;
-  std::string source_;
-  std::string bos_token_;
-  std::string eos_token_;
-  std::vector<TokenId> stop_tokens_;
+  ChatTemplate template_;
+  Dialect dialect_;
+  Abilities abilities_;
+  LazyTokenIndex index_;
 };
 
 }  // namespace

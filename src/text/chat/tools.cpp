@@ -1,49 +1,46 @@
 #include "text/chat/tools.h"
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
-#include "base/json_shape.h"
+#include "text/chat/spaces.h"
+#include "text/grammar/json_input.h"
 #include "text/jinja/from_json.h"
 
 namespace quern {
 namespace {
 
-using Json = nlohmann::ordered_json;  // the order of keys reaches the prompt
+using grammar::Json;
+using grammar::parse_json;
 using jinja::Dict;
 using jinja::Text;
 
-// Each key of an ordered object is compared with all those before it.
-constexpr int kMostKeys = 20'000;
 // Each result is looked for among its message's calls, by templates too.
 constexpr size_t kMostCalls = 1000;
-
-Json parse(std::string_view text, std::string_view source) {
-  const JsonShape shape = measure_json(text);
-  if (shape.depth > kDeepestToolJson || shape.keys > kMostKeys) {
-    fail(Fault::bad_input, "{}: expected JSON of at most {} levels and {} keys", source,
-         kDeepestToolJson, kMostKeys);
-  }
-  try {
-    return Json::parse(text);
-  } catch (const Json::parse_error& error) {
-    fail(Fault::bad_input, "{}: not valid JSON at byte {}", source, error.byte);
-  } catch (const Json::out_of_range&) {
-    fail(Fault::bad_input, "{}: a number is too large", source);
-  }
-}
 
 void check_function(const Json& function, std::string_view source) {
   const auto name = function.find("name");
   if (name == function.end() || !name->is_string() || name->get_ref<const std::string&>().empty()) {
     fail(Fault::bad_input, "{}: expected a function with a \"name\"", source);
   }
+  const auto breaks_calls = [](unsigned char c) { return c <= ' ' || std::strchr("{}[],\"\\", c); };
+  if (std::ranges::any_of(name->get_ref<const std::string&>(), breaks_calls)) {
+    fail(Fault::bad_input, "{}: a name cannot hold spaces, commas, quotes or brackets", source);
+  }
   const auto parameters = function.find("parameters");
   if (parameters != function.end() && !parameters->is_object() && !parameters->is_null()) {
     fail(Fault::bad_input, "{}: \"parameters\" must be a JSON schema, which is an object", source);
   }
+}
+
+Json function_of(const Tool& tool, size_t number) {
+  const std::string source = fmt::format("tool {}", number);
+  Json function = parse_json(tool.function, source);
+  check_function(function, source);
+  return function;
 }
 
 void check_calls(const Message& message, size_t number) {
@@ -63,13 +60,13 @@ void check_calls(const Message& message, size_t number) {
 }  // namespace
 
 std::vector<Tool> parse_tools(std::string_view json, std::string_view source) {
-  const Json list = parse(json, source);
+  const Json list = parse_json(json, source);
   if (!list.is_array()) fail(Fault::bad_input, "{}: expected a JSON list of tools", source);
   std::vector<Tool> tools;
   for (const Json& entry : list) {
     const Json& function = entry.contains("function") ? entry.at("function") : entry;
     check_function(function, fmt::format("{}, tool {}", source, tools.size() + 1));
-    tools.push_back({function.dump()});
+    tools.push_back({function.dump(), function.value("strict", Json()) == true});
   }
   return tools;
 }
@@ -82,6 +79,47 @@ void append(std::vector<ToolCall>& calls, const ToolCallDelta& delta) {
 bool uses_tools(const Conversation& conversation) {
   const auto calls = [](const Message& message) { return !message.tool_calls.empty(); };
   return !conversation.tools.empty() || std::ranges::any_of(conversation.messages, calls);
+}
+
+bool may_call(const Conversation& conversation) {
+  return !conversation.tools.empty() && conversation.tool_use.choice != ToolChoice::none;
+}
+
+std::vector<Function> callable_functions(const Conversation& conversation) {
+  if (!may_call(conversation)) return {};
+  const ToolUse& use = conversation.tool_use;
+  std::vector<Function> functions;
+  size_t number = 0;
+  for (const Tool& tool : conversation.tools) {
+    Json function = function_of(tool, ++number);
+    if (use.choice == ToolChoice::required && !use.name.empty() && function["name"] != use.name) {
+      continue;
+    }
+    const Json parameters = function.value("parameters", Json());
+    functions.push_back({function["name"].get<std::string>(),
+                         parameters.is_null() ? R"({"properties":{}})" : parameters.dump(),
+                         tool.strict});
+  }
+  return functions;
+}
+
+void check_tool_use(const Conversation& conversation) {
+  const ToolUse& use = conversation.tool_use;
+  if (use.choice != ToolChoice::required || !callable_functions(conversation).empty()) return;
+  if (use.name.empty()) fail(Fault::bad_input, "a tool call is required, but there are no tools");
+  fail(Fault::bad_input, "the chosen tool {:?} is not among the tools", use.name.substr(0, 80));
+}
+
+std::optional<ToolCall> read_call(std::string_view json) {
+  if (!grammar::is_json(json)) return std::nullopt;
+  const Json call = Json::parse(json);
+  const auto name = call.find("name");
+  const auto arguments = call.find(call.contains("arguments") ? "arguments" : "parameters");
+  if (name == call.end() || !name->is_string() || arguments == call.end() ||
+      !arguments->is_object()) {
+    return std::nullopt;
+  }
+  return ToolCall{name->get<std::string>(), arguments->dump()};
 }
 
 void check_calls_and_results(std::span<const Message> messages) {
@@ -109,9 +147,7 @@ jinja::Value declarations_of(std::span<const Tool> tools) {
   if (tools.empty()) return jinja::None{};
   jinja::List list;
   for (const Tool& tool : tools) {
-    const std::string source = fmt::format("tool {}", list.size() + 1);
-    const Json function = parse(tool.function, source);
-    check_function(function, source);
+    const Json function = function_of(tool, list.size() + 1);
     push(list,
          Dict{{Text("type"), Text("function")}, {Text("function"), jinja::from_json(function)}});
   }
@@ -121,16 +157,30 @@ jinja::Value declarations_of(std::span<const Tool> tools) {
 jinja::Value calls_of(const Message& message) {
   jinja::List list;
   for (const ToolCall& call : message.tool_calls) {
-    const std::string source = fmt::format("the arguments of {:?}", call.name.substr(0, 80));
-    const Json arguments = parse(call.arguments, source);
-    if (!arguments.is_object()) fail(Fault::bad_input, "{}: expected a JSON object", source);
     const Dict function{{Text("name"), Text(call.name, false)},
-                        {Text("arguments"), jinja::from_json(arguments)}};
+                        {Text("arguments"), arguments_of(call)}};
     push(list, Dict{{Text("id"), Text(call.id, false)},
                     {Text("type"), Text("function")},
                     {Text("function"), function}});
   }
   return list;
+}
+
+jinja::Value arguments_of(const ToolCall& call) {
+  const std::string_view text = trimmed(call.arguments);
+  if (text.empty()) return Dict{};
+  if (!text.starts_with('{') || !grammar::is_json(text)) {
+    return Dict{{Text("malformed_arguments"), Text(call.arguments, false)}};
+  }
+  return jinja::from_json(
+      parse_json(text, fmt::format("the arguments of {:?}", call.name.substr(0, 80))));
+}
+
+Dict template_arguments_of(const Conversation& conversation) {
+  if (conversation.template_arguments.empty()) return {};
+  const Json arguments = parse_json(conversation.template_arguments, "the template arguments");
+  if (!arguments.is_object()) fail(Fault::bad_input, "the template arguments must be an object");
+  return jinja::from_json(arguments).dict();
 }
 
 }  // namespace quern

@@ -1,0 +1,141 @@
+#include "text/chat/history.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "text/chat/dialect.h"
+#include "text/chat/tools.h"
+#include "text/jinja/printing.h"
+
+namespace quern {
+namespace {
+
+void append_text(Message& message, std::string_view gap, const Message& more) {
+  if (!message.content.empty() && !more.content.empty()) message.content += gap;
+  for (const auto& [medium, offset] : more.attachments) {
+    message.attachments.push_back({medium, message.content.size() + offset});
+  }
+  message.content += more.content;
+}
+
+void add_results(std::vector<Message>& arranged, const ToolCall& call, std::span<Message> results,
+                 bool is_passed_over) {
+  const size_t before = arranged.size();
+  for (const Message& result : results) {
+    if (result.tool_call_id == call.id) arranged.push_back(result);
+  }
+  if (arranged.size() == before && is_passed_over) {
+    arranged.push_back({.role = "tool", .tool_call_id = call.id});
+  }
+}
+
+void add_calls(std::vector<Message>& arranged, Message message, std::span<Message> results,
+               bool is_passed_over, const Abilities& abilities) {
+  const std::vector<ToolCall> calls = std::exchange(message.tool_calls, {});
+  const bool has_text = !message.content.empty();
+  arranged.push_back(std::move(message));
+  if (has_text && !abilities.text_with_calls) arranged.push_back({"assistant"});
+  arranged.back().tool_calls.assign(calls.begin(),
+                                    abilities.several_calls ? calls.end() : calls.begin() + 1);
+  for (const ToolCall& call : calls) {
+    if (!abilities.several_calls && &call != calls.data()) {
+      arranged.push_back({.role = "assistant", .tool_calls = {call}});
+    }
+    add_results(arranged, call, results, is_passed_over);
+  }
+}
+
+std::string json_of(const jinja::Value& value) {
+  return std::string(to_json(value, jinja::JsonStyle{}).view());
+}
+
+std::string description_of(std::span<const Tool> tools) {
+  std::string declarations;
+  const jinja::Value list = declarations_of(tools);
+  for (const jinja::Value& tool : list.list()) declarations += json_of(tool) + "\n";
+  return fmt::format(
+      "# Tools\n\nThese functions can help you to answer:\n<tools>\n{}</tools>\n\n"
+      "To call one, write its name and arguments as JSON between these tags:\n"
+      "{}\n{{\"name\": <function-name>, \"arguments\": <args-json-object>}}\n{}",
+      declarations, kOpenCall, kCloseCall);
+}
+
+Message in_words(const ToolCall& call) {
+  return {.content = fmt::format("{}\n{{\"name\": {}, \"arguments\": {}}}\n{}", kOpenCall,
+                                 json_of(jinja::Text(call.name)), json_of(arguments_of(call)),
+                                 kCloseCall)};
+}
+
+}  // namespace
+
+bool is_instruction(const Message& message) {
+  return message.role == "system" || message.role == "developer";
+}
+
+std::vector<Message> with_calls_arranged(std::vector<Message> messages,
+                                         const Abilities& abilities) {
+  std::vector<Message> arranged;
+  for (auto message = messages.begin(); message != messages.end();) {
+    const auto next = std::find_if(message + 1, messages.end(),
+                                   [](const Message& later) { return later.role != "tool"; });
+    if (message->tool_calls.empty()) {
+      arranged.push_back(std::move(*message));
+    } else {
+      const bool is_passed_over = message + 1 != messages.end();
+      add_calls(arranged, std::move(*message), {message + 1, next}, is_passed_over, abilities);
+    }
+    message = next;
+  }
+  return arranged;
+}
+
+std::vector<Message> with_roles_arranged(std::vector<Message> messages,
+                                         const Abilities& abilities) {
+  std::vector<Message> arranged;
+  bool at_start = true;
+  for (Message& message : messages) {
+    at_start &= is_instruction(message);
+    if (is_instruction(message) && !(at_start && abilities.developer)) {
+      message.role = (at_start ? abilities.system : abilities.late_system) ? "system" : "user";
+    }
+    const bool repeats = !arranged.empty() && arranged.back().role == message.role &&
+                         message.role != "tool" && arranged.back().tool_calls.empty() &&
+                         message.tool_calls.empty();
+    if ((at_start && !arranged.empty()) || (repeats && !abilities.repeated_roles)) {
+      append_text(arranged.back(), "\n\n", message);
+    } else {
+      arranged.push_back(std::move(message));
+    }
+  }
+  return arranged;
+}
+
+std::vector<Message> with_tools_in_words(std::vector<Message> messages,
+                                         std::span<const Tool> tools) {
+  std::vector<Message> written;
+  bool after_result = false;
+  for (Message& message : messages) {
+    const bool is_result = message.role == "tool";
+    if (is_result) {
+      if (!after_result) written.push_back({"user"});
+      append_text(written.back(), "\n", {.content = std::string(kOpenResult)});
+      append_text(written.back(), "\n", message);
+      append_text(written.back(), "\n", {.content = std::string(kCloseResult)});
+    } else {
+      for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+        append_text(message, "\n", in_words(call));
+      }
+      written.push_back(std::move(message));
+    }
+    after_result = is_result;
+  }
+  if (!tools.empty()) {
+    written.insert(std::ranges::find_if_not(written, is_instruction),
+                   {"system", description_of(tools)});
+  }
+  return written;
+}
+
+}  // namespace quern

@@ -1,0 +1,33 @@
+// Reshaping a conversation's messages into what a format can write.
+#pragma once
+
+#include <vector>
+
+#include "text/chat.h"
+
+namespace quern {
+
+/// What a format takes as it is.
+struct Abilities {
+  bool system = true;           // otherwise its text goes to the user
+  bool developer = false;       // as the first role; otherwise it is the system
+  bool late_system = true;      // otherwise it is a user's message
+  bool repeated_roles = true;   // otherwise neighbours with one role are joined
+  bool text_with_calls = true;  // otherwise the text is a message of its own, before the calls
+  bool several_calls = true;    // otherwise each has its own message, and its result follows
+};
+
+/// `messages` must have passed `check_conversation`. Results are put in the order of their calls,
+/// and a call that the conversation has passed over gets an empty one.
+std::vector<Message> with_calls_arranged(std::vector<Message> messages, const Abilities& abilities);
+
+/// System messages at the start are always joined.
+std::vector<Message> with_roles_arranged(std::vector<Message> messages, const Abilities& abilities);
+
+/// For a template without tools: the system message declares them, and calls and results are text.
+std::vector<Message> with_tools_in_words(std::vector<Message> messages,
+                                         std::span<const Tool> tools);
+
+bool is_instruction(const Message& message);
+
+}  // namespace quern

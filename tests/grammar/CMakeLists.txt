@@ -1,0 +1,8 @@
+add_library(quern_grammar_walk STATIC walk.cpp)
+target_link_libraries(quern_grammar_walk PUBLIC quern_chat quern_test_support)
+
+quern_test(grammar
+  reply_test.cpp
+  schema_test.cpp
+  USES quern_grammar_walk nlohmann_json::nlohmann_json)
+
