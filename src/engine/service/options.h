@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/pipeline.h"
 #include "engine/service/status.h"
 #include "graph/backend.h"
 
@@ -24,6 +25,9 @@ struct ModelSource {
   /// it only as a cap.
   std::optional<int> context;
   std::optional<int> image_tokens;  // the budget of a picture or a frame
+  // For a model that makes pictures.
+  PipelineOptions pipeline;  // its `quantize` comes from `files`
+  std::optional<int> tile;   // the side of the VAE's tiles, in pixels; otherwise as needed
 };
 
 struct ServiceOptions {

@@ -17,6 +17,12 @@ PainterBackends backends_for(const Setting& setting) {
   return {backend, backend};
 }
 
+Pipeline pipeline_of(const ModelSource& source) {
+  PipelineOptions options = source.pipeline;
+  options.quantize = source.files.quantize;
+  return open_pipeline(source.path, options);
+}
+
 void check_counts(const PaintingRequest& request) {
   if (request.pictures < 1 || request.pictures > PaintingRequest::kMostPictures) {
     fail(Fault::usage, "cannot make {} pictures at once: expected 1 to {}", request.pictures,
@@ -48,12 +54,11 @@ class PictureHost::PaintingTask final : public TaskOf<PaintingUpdate, Pictures> 
 };
 
 PictureHost::PictureHost(const Setting& setting)
-    : Host(setting),
-      backends_(backends_for(setting)),
-      model_(open_pipeline(source().path, {.quantize = source().files.quantize})) {}
+    : Host(setting), backends_(backends_for(setting)), model_(pipeline_of(source())) {}
 
 Appetite PictureHost::appetite(int64_t room) {
-  painter_.emplace(*std::exchange(model_, {}), backends_, PainterOptions{.memory = room});
+  painter_.emplace(*std::exchange(model_, {}), backends_,
+                   PainterOptions{.memory = room, .tile = source().tile});
   return {painter_->footprint().total(), painter_->footprint().total()};
 }
 
@@ -72,7 +77,8 @@ PaintingJob PictureHost::paint(const PaintingRequest& request) const {
   check_counts(request);
   const auto task = std::make_shared<PaintingTask>(desk());
   task->order = order_for(request);
-  task->previews = request.previews;
+  // Each would take the transformer off the device, and load it again.
+  task->previews = painter_->takes_turns() ? 0 : request.previews;
   task->result().seed = task->order.request.seed;
   return {task, name(), std::ssize(task->order.tokens) + std::ssize(task->order.negative_tokens)};
 }

@@ -152,7 +152,7 @@ struct PaintingRequest {
   float share_of_steps = 1;  // without `steps`: of the model's own number
   std::optional<float> guidance;
   std::optional<uint64_t> seed;  // of the first picture; each later one adds 1
-  int previews = 0;              // of each picture, spread evenly over its steps
+  int previews = 0;              // of each picture, evenly spread; none when memory is short
 };
 
 /// Follows each step.
