@@ -84,7 +84,7 @@ class Transformer {
   }
 
   Graph trace_evaluation(int patch_width, int layers) const {
-    Graph graph{.whole_sequences = true};
+    Graph graph{.whole_sequences = true, .rounded_sums = true};
     const Tensor patches = input(graph, patch_width);
     const Tensor time = embed_time(condition(graph, ZImage::kTimeFeatures));
     // Before any block, so that a block's first norm can be fused with the sum that precedes it.
