@@ -53,6 +53,7 @@ std::vector<Place> place_rows(Batch& batch, const Counts& counts, int vocabulary
 
 void want_last_rows(Step& step) {
   std::vector<int32_t> rows;
+  rows.reserve(step.batch.spans.size());
   for (const Span& span : step.batch.spans) rows.push_back(span.first_row + span.count - 1);
   step.want(rows);
 }
