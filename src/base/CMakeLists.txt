@@ -10,6 +10,7 @@ quern_library(base
   output_file.cpp
   page_buffer.cpp
   subprocess.cpp
+  resident_memory.cpp
   row_writer.cpp
   system.cpp
   terminal.cpp

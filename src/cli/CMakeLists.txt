@@ -25,13 +25,14 @@ add_executable(quern
   rerank.cpp
   run.cpp
   score.cpp
+  serve.cpp
   tokenize.cpp
   transcribe.cpp
   values.cpp
   vector_output.cpp
   verify.cpp)
 target_link_libraries(quern PRIVATE
-  quern_engine quern_hub quern_media
+  quern_engine quern_hub quern_media quern_server
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::libedit)
 # CLI11 takes far longer to optimize than it ever takes to run.
 set_source_files_properties(parse.cpp PROPERTIES

@@ -13,9 +13,13 @@
 #include "engine/benchmark.h"
 #include "engine/paint_order.h"
 #include "engine/score.h"
+#include "engine/service/options.h"
 #include "engine/transcribe.h"
 #include "engine/verify.h"
 #include "media/picture_encoding.h"
+#include "server/api/api.h"
+#include "server/http/access.h"
+#include "server/http/limits.h"
 #include "text/chat.h"
 #include "text/corpus.h"
 
@@ -151,6 +155,26 @@ struct BenchCommand {
   Stopwatch since_start;  // commands are made as the process starts
 };
 
+struct ServeCommand {
+  struct Alias {
+    std::string name;
+    std::optional<std::string> model;  // otherwise the first
+  };
+
+  std::vector<std::string> models;
+  ModelArguments loading;  // for all of them
+  std::vector<Alias> aliases;
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::optional<std::string> api_key_file;
+  http::Access access;
+  http::Limits limits;
+  ServiceOptions service;
+  api::Options api;
+  bool no_prefix_cache = false;
+  bool quiet = false;
+};
+
 struct PullCommand {
   std::string name;
 };
@@ -171,7 +195,7 @@ struct PrintCommand {
 using Command =
     std::variant<RunCommand, ScoreCommand, TranscribeCommand, EmbedCommand, RerankCommand,
                  ImageCommand, TokenizeCommand, InspectCommand, VerifyCommand, BenchCommand,
-                 PullCommand, ListCommand, RemoveCommand, PrintCommand>;
+                 ServeCommand, PullCommand, ListCommand, RemoveCommand, PrintCommand>;
 
 Command parse_command(int argc, const char* const* argv);
 
@@ -185,6 +209,7 @@ void execute(const TokenizeCommand& command);
 void execute(const InspectCommand& command);
 void execute(const VerifyCommand& command);
 void execute(const BenchCommand& command);
+void execute(const ServeCommand& command);
 void execute(const PullCommand& command);
 void execute(const ListCommand& command);
 void execute(const RemoveCommand& command);

@@ -15,3 +15,7 @@ target_include_directories(quern_http SYSTEM PRIVATE ${BOOST_HEADERS})
 
 add_subdirectory(api)
 add_subdirectory(page)
+
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+quern_library(server metrics.cpp operations.cpp USES quern_api quern_http quern_page quern_service)
+target_link_libraries(quern_server PRIVATE PkgConfig::prometheus)

@@ -93,6 +93,10 @@ void Terminal::type(std::string_view keys) const {
   }
 }
 
+void Terminal::signal(int number) const {
+  ::kill(child_, number);
+}
+
 std::string Terminal::read_until(std::string_view text) {
   while (unread_.find(text) == std::string::npos) {
     if (!read_more()) throw std::runtime_error("no '" + std::string(text) + "' after: " + unread_);

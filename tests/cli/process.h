@@ -36,6 +36,7 @@ class Terminal {
   Terminal& operator=(const Terminal&) = delete;
 
   void type(std::string_view keys) const;
+  void signal(int number) const;
   /// What is shown up to and including `text`. Throws if that does not come.
   std::string read_until(std::string_view text);
   /// Reads until the line editor shows `prompt` and is taking keys.

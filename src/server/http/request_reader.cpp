@@ -60,7 +60,7 @@ bool RequestReader::read_head(std::string& input, Request& request) {
   if (knows_chunks() && head.count(beast::field::host) != 1) {
     throw HttpError(400, "malformed HTTP request: expected one Host header");
   }
-  if (head.count(beast::field::transfer_encoding) > 0 && !parser_->chunked()) {
+  if (head.contains(beast::field::transfer_encoding) && !parser_->chunked()) {
     throw HttpError(400, "malformed HTTP request: the only Transfer-Encoding is chunked");
   }
   parser_->eager(true);
