@@ -105,7 +105,7 @@ Checkpoint open_checkpoint(const std::filesystem::path& path, const OpenOptions&
   return checkpoint;
 } catch (const Error&) {
   if (!is_pipeline(path)) throw;
-  fail(Fault::usage, "{} is a model that makes pictures; use `quern image`", path.string());
+  fail(Fault::unsupported, "{} is a model that makes pictures; use `quern image`", path.string());
 }
 
 }  // namespace quern

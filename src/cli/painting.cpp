@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/hub.h"
 #include "cli/console.h"
 #include "models/encoders.h"
 
@@ -17,6 +18,13 @@ PictureModel open_picture_model(const std::filesystem::path& path,
   }
   PipelineOptions options = arguments.pipeline;
   options.quantize = arguments.files.quantize;
+  const auto fetch = [](std::filesystem::path& part, Need need) {
+    if (!part.empty()) part = locate_model(part.string(), need, download_bar());
+  };
+  fetch(options.text_encoder, Need::text_encoder);
+  fetch(options.vae, Need::vae);
+  fetch(options.tokenizer, Need::vocabulary);
+  for (Lora& lora : options.loras) fetch(lora.path, Need::lora);
   return PictureModel(open_pipeline(path, options));
 }
 

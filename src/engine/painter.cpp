@@ -62,6 +62,14 @@ std::string need_of(PaintStage stage, const Footprint& bytes) {
                      format_bytes(bytes.cache + bytes.working));
 }
 
+// Empty when the weights cannot be packed any tighter.
+std::string_view advice_for(const Graph& transformer) {
+  const Weight& largest = *std::ranges::max_element(transformer.weights, {}, &Weight::bytes);
+  if (is_float(largest.encoding.type)) return "use --quantize q8 or q4";
+  return largest.bytes() > largest.rows * largest.columns ? "use 4-bit weights (--quantize q4)"
+                                                          : "";
+}
+
 }  // namespace
 
 std::string_view network_name(PaintStage stage) {
@@ -108,8 +116,7 @@ void Painter::plan(const PainterOptions& options) {
   for (const PaintStage stage : {PaintStage::evaluate, PaintStage::text, PaintStage::caption}) {
     const Footprint& bytes = planned(stage).footprint();
     if (bytes.total() > budget.bytes()) {
-      budget.refuse(need_of(stage, bytes),
-                    "use --quantize q8 or q4, a smaller size or more memory");
+      budget.refuse(need_of(stage, bytes), advice_for(model_.networks().evaluation));
     }
     footprint_ = larger(footprint_, bytes);
   }

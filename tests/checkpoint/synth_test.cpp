@@ -2,7 +2,6 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <fstream>
 #include <numeric>
 
 #include "checkpoint/checkpoint.h"
@@ -10,6 +9,7 @@
 #include "models/registry.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/hollow_files.h"
 #include "synth/formats.h"
 #include "synth/towers.h"
 
@@ -147,19 +147,8 @@ TEST(Synth, PresetsHaveThePublishedParameterCounts) {
   }
 }
 
-// Headers only: the weights are holes in the files.
 Checkpoint open_hollow(const std::vector<FilePlan>& files) {
-  for (const FilePlan& file : files) {
-    std::filesystem::create_directories(file.path.parent_path());
-    std::ofstream out(file.path, std::ios::binary);
-    for (const Piece& piece : file.pieces) {
-      if (const auto* bytes = std::get_if<std::string>(&piece.content)) {
-        out.seekp(piece.offset) << *bytes;
-      }
-    }
-    out.close();
-    std::filesystem::resize_file(file.path, file.size);
-  }
+  testing::write_hollow(files);
   return open_checkpoint(files.front().path);
 }
 

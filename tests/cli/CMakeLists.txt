@@ -2,6 +2,7 @@ quern_test(cli
   checks.cpp
   cli_test.cpp
   embed_test.cpp
+  image_test.cpp
   inspect_media_test.cpp
   media_test.cpp
   process.cpp

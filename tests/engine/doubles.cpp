@@ -20,7 +20,9 @@ class DisguisedBackend final : public Backend {
 
   std::string name() const override { return "double"; }
   std::string description() const override { return inner_->description(); }
-  int64_t available_memory() const override { return inner_->available_memory(); }
+  int64_t available_memory() const override {
+    return disguise_.memory.value_or(inner_->available_memory());
+  }
   double measure_bandwidth() const override { return inner_->measure_bandwidth(); }
   int step_tokens() const override { return disguise_.step_tokens; }
   Precision activation_precision() const override { return inner_->activation_precision(); }

@@ -46,6 +46,7 @@ struct Disguise {
   int step_tokens = 512;
   /// Takes the place of the device's executor, if set.
   std::function<std::unique_ptr<Executor>(const Program&, std::unique_ptr<Executor>)> wrap;
+  std::optional<int64_t> memory;  // in place of what the device has available
 };
 
 std::unique_ptr<Backend> disguised_backend(Disguise disguise);

@@ -7,6 +7,7 @@ quern_test(parity
   media_oracle.cpp
   media_test.cpp
   oracle.cpp
+  pictures_test.cpp
   tiny_encoders_test.cpp
   tiny_models_test.cpp
   trained_encoders_test.cpp
