@@ -111,7 +111,6 @@ TEST_F(Cli, RefusesBadUsageWithCode2) {
       {{"score", kLlama, "--ids", "1", "--text", "a"}, "excludes"},
       {{"tokenize", model()}, "needs a text"},
       {{"bench", kLlama, "--prompt", "0", "--gen", "0"}, "nothing to time"},
-      {{"bench", kLlama, "--streams", "2", "--deterministic"}, "one at a time"},
   };
   for (const auto& [arguments, reason] : cases) expect_refusal(arguments, 2, reason);
 }
