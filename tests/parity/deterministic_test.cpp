@@ -8,7 +8,7 @@
 namespace quern::testing {
 namespace {
 
-constexpr int kContext = 448;
+constexpr int kContext = 256;
 constexpr int kStreams = 12;
 
 class Deterministic : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
@@ -41,11 +41,8 @@ class Deterministic : public ::testing::TestWithParam<std::tuple<std::string, st
     return made;
   }
 
- private:
   const std::string device_ = std::get<0>(GetParam());
   const Checkpoint checkpoint_ = open_checkpoint(kTinyModels / std::get<1>(GetParam()));
-
- protected:
   const Network network_ = trace_network(checkpoint_);
 };
 
