@@ -227,6 +227,28 @@ TEST(Scheduler, QueuesAndPreemptsWhenPagesRunShort) {
               ::testing::AllOf(::testing::Ge(2), ::testing::Le(4)));
 }
 
+TEST(Scheduler, HoldsNewcomersBackWhileAPictureWaitsForPages) {
+  const Rig rig({.windows = {63}, .step_tokens = 256, .workload = {.streams = 5}, .blocks = true});
+  MemoryPlan plan = rig.model.plan();
+  plan.program.capacity.pages = {7};  // the picture needs five, and each other request one
+  Scheduler scheduler(plan);
+  constexpr RequestId kPicture = 4;
+  for (int index = 0; index < 40; ++index) {
+    Request request = index == kPicture ? request_of(320, 1) : request_of(2, 10 + index, index);
+    if (index == kPicture) request.media = {{70, excerpt_of(240, 0)}};
+    scheduler.add(request);
+  }
+  const std::vector<int32_t> drawn(5);
+  std::vector<RequestId> finished;
+  while (scheduler.next_step() != nullptr) {
+    for (const Event& event : scheduler.complete(drawn, {})) {
+      if (event.finish) finished.push_back(event.request);
+    }
+  }
+  ASSERT_EQ(finished.size(), 40);
+  EXPECT_THAT(std::span(finished).first(5), ::testing::Contains(kPicture));
+}
+
 TEST(Scheduler, ScoresAPromptManyRowsAtATime) {
   Rig rig({.step_tokens = 512, .workload = {.streams = 2, .serving = true}});
   Generator generator(rig.model);
