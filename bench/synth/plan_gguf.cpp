@@ -57,12 +57,11 @@ Metadata describe(const Architecture& model) {
     add("expert_count", model.experts);
     add("expert_used_count", model.active_experts());
   }
+  describe_vocabulary(model, metadata);
   if (model.family == Family::gemma4) {
     describe_gemma(model, add);
-    describe_vocabulary(model, metadata);
     return metadata;
   }
-  metadata.add("tokenizer.ggml.model", "none");
   add("attention.head_count_kv", model.kv_heads);
   add("attention.key_length", model.head);
   add("attention.value_length", model.head);

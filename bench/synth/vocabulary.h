@@ -27,7 +27,7 @@ constexpr std::array<Control, 9> kGemma4Controls{{{"<|turn>", ""},
                                                   {"<audio|>", "eoa_token_index"},
                                                   {"<|video|>", "video_token_id"}}};
 
-// Both also give Gemma 4 a chat template.
+// Both also give a decoder a chat template.
 void describe_vocabulary(const Architecture& model, gguf::Metadata& metadata);
 void add_tokenizer_files(const Order& order, std::vector<FilePlan>& files);
 
