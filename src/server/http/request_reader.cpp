@@ -78,7 +78,8 @@ void RequestReader::check_body() const {
 bool RequestReader::read_body(std::string& input, Request& request) {
   while (!is_done() && put(input)) {
   }
-  check_size(parser_->get().body().size(), limits_);
+  body_bytes_ = std::ssize(parser_->get().body());
+  check_size(body_bytes_, limits_);
   if (is_done()) request.body = std::move(parser_->get().body());
   return is_done();
 }

@@ -1,6 +1,7 @@
 // Bytes to requests, by Boost.Beast's parser.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,6 +24,8 @@ class RequestReader {
   // These are for after the head.
   /// Refuses a body that the head announces, and that `read_body` would not take.
   void check_body() const;
+  /// So far, and without the framing of chunks.
+  int64_t body_bytes() const { return body_bytes_; }
   bool is_done() const;
   bool keeps_alive() const;
   bool knows_chunks() const;  // HTTP/1.0 does not
@@ -34,6 +37,7 @@ class RequestReader {
 
   const Limits& limits_;
   std::unique_ptr<Parser> parser_;
+  int64_t body_bytes_ = 0;
 };
 
 /// "Not Found".

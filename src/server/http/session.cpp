@@ -148,12 +148,11 @@ void Session::admit() {
 }
 
 void Session::read_body() {
-  const int64_t before = std::ssize(input_);
   const bool done = incoming_->reader.read_body(input_, incoming_->request);
-  const int64_t used = before - std::ssize(input_);
-  incoming_->body_bytes += used;
-  const int64_t held = site_.body_bytes += used;
-  if (used > 0 && held / site_.limits.bodies_held > site_.limits.body_bytes) {
+  const int64_t added = incoming_->reader.body_bytes() - incoming_->body_bytes;
+  incoming_->body_bytes += added;
+  const int64_t held = site_.body_bytes += added;
+  if (added > 0 && held / site_.limits.bodies_held > site_.limits.body_bytes) {
     throw HttpError(kUnavailable, "the server is holding too many large requests: try again");
   }
   if (done) dispatch();
