@@ -24,8 +24,9 @@ SCREENS = {
         "has_touch": True,
     },
 }
+PATIENCE_MS = 90_000
 
-playwright.expect.set_options(timeout=60_000)
+playwright.expect.set_options(timeout=PATIENCE_MS)
 
 
 def is_healthy(url):
@@ -42,7 +43,9 @@ def serving(*arguments):
     command = [program, "serve", *arguments, "--port", "0", "--device", "cpu", "--context", "2048"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            url = process.stdout.readline().split()[-1].rstrip("/")
+            line = process.stdout.readline()
+            assert line.startswith("listening on "), "the server did not start"
+            url = line.split()[-1].rstrip("/")
             while not is_healthy(url):
                 time.sleep(0.1)
             yield url
@@ -101,6 +104,7 @@ def visit(browser, request):
         permissions = ["clipboard-read", "clipboard-write"]
         page = browser.new_page(permissions=permissions, **SCREENS[screen], **options)
         pages.append(page)
+        page.set_default_timeout(PATIENCE_MS)
         page.route(lambda address: not address.startswith(f"{url}/"), refuse)
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", read_console)

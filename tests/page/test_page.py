@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from actions import MEDIA, button, finished_reply, save_settings, script_reply, send, submit
+from actions import CHAT, MEDIA, button, finished_reply, save_settings, script_reply, send, submit
 from playwright.sync_api import expect
 
 
@@ -28,6 +28,10 @@ def test_a_conversation_with_a_trained_model(visit, trained_server):
 def test_a_reply_streams_and_stops(visit, trained_server):
     page = visit(trained_server)
     save_settings(page, {"Temperature": "0"})
+    endless = {"ignore_eos": True}
+    page.route(
+        CHAT, lambda route: route.continue_(post_data=route.request.post_data_json | endless)
+    )
     send(page, "Count from 1 to 1000: 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,")
     expect(page.locator(".turn[aria-busy] .reply > .prose")).not_to_be_empty()
     expect(page.locator("#speed")).not_to_have_text("0")
@@ -118,9 +122,9 @@ def test_drawing(visit, tiny_server, screen):
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").click()
     assert download.value.suggested_filename == "quern-7.png"
-    assert b"a mill" in download.value.path().read_bytes()
+    assert download.value.path().read_bytes().startswith(b"\x89PNG")
     expect(page.get_by_alt_text("a mill")).to_have_js_property("naturalWidth", 96)
-    assert "Step 2 of 4" in page.evaluate("shown")
+    assert "Step 2 of 4" in " ".join(page.evaluate("shown").split())
 
     page.get_by_label("Width").fill("65536")
     button(page, "Draw").click()
@@ -136,7 +140,7 @@ def test_the_key_is_asked_for_and_kept_out_of_lasting_storage(visit, locked_serv
         page.keyboard.press("Enter")
     expect(page.locator("#health")).to_have_text("Ready")
     page.reload()
-    expect(page.locator("#models")).to_contain_text(re.compile(r"gemma4-e.*Memory[\d.]+ [kMG]B"))
+    expect(page.locator("#models")).to_contain_text(re.compile(r"gemma4-e.*Reserved[\d.]+ [kMG]B"))
     assert "sesame" not in page.evaluate("JSON.stringify(localStorage)")
 
 

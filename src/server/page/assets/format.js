@@ -18,5 +18,8 @@ export function duration(milliseconds) {
   return seconds < 60 ? `${seconds} s` : `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
 }
 
-/** Joins those of the facts that there are. */
-export const facts = (...all) => all.filter(Boolean).join(" · ");
+/** Joins those of the facts that there are. A line may break only between them. */
+export function facts(...all) {
+  const unbroken = (fact) => fact.replaceAll(" ", "\u00a0");
+  return all.filter(Boolean).map(unbroken).join(" · ");
+}

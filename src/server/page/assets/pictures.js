@@ -9,7 +9,7 @@ import { View } from "./view.js";
 export const pictures = new View(byId("pictures-view"), {
   output: "image",
   hints: {
-    some: "Each picture keeps its prompt and settings inside its file.",
+    some: "Say what is in it, where it is, and how the light falls.",
     none: "No model that draws is ready on this server.",
   },
   isReady: () => pictures.prompt !== "",

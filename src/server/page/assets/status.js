@@ -34,7 +34,7 @@ function modelDetails(model) {
     return [element("dl", {}, terms([share])), bar("Loading", model.progress)];
   }
   const device = element("p", { className: "facts", title: model.device }, [model.device]);
-  const memory = ["Memory", bytes(model.memory_bytes)];
+  const memory = ["Reserved", bytes(model.memory_bytes)];
   if (!model.cache_bytes) return [device, element("dl", {}, terms([memory]))];
   const cache = ["Cache", `${bytes(model.cache_used_bytes)} of ${bytes(model.cache_bytes)}`];
   const used = bar("Cache in use", model.cache_used_bytes / model.cache_bytes);
@@ -61,7 +61,7 @@ export function showStatus(status) {
   const totals = [
     ["Running", count(total(status, "running"))],
     ["Queued", count(total(status, "queued"))],
-    ["Host memory", bytes(status.host_memory_bytes)],
+    ["Host memory in use", bytes(status.host_memory_bytes)],
   ];
   byId("totals").replaceChildren(...terms(totals));
   byId("models").replaceChildren(...status.models.map(modelCard));
