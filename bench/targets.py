@@ -37,6 +37,10 @@ def embed_query(preset: str) -> Workload:
     return Workload(f"{preset} --format safetensors", "embed_ms", "--prompt 32 --streams 1")
 
 
+def picture(figure: str, options: str = "") -> Workload:
+    return Workload("z-image --format safetensors", figure, options)
+
+
 # Workloads of one model are adjacent, so that each is written once.
 WORKLOADS = {
     "oss-decode": decode("gpt-oss-20b"),
@@ -53,6 +57,10 @@ WORKLOADS = {
     "embed-ms": embed_query("embeddinggemma-300m"),
     "embed2-batch": embed_batch("embeddinggemma-2"),
     "embed2-ms": embed_query("embeddinggemma-2"),
+    "image-step-ms": picture("image_step_ms"),
+    "vae-ms": picture("vae_ms"),
+    "image-seconds": picture("picture_seconds"),
+    "image-fp8-step-ms": picture("image_step_ms", "--fp8"),
 }
 
 
@@ -78,11 +86,15 @@ def measure(keys: list[str], args: argparse.Namespace) -> dict[str, Any]:
             preset, *synth_options = model.split()
             path = Path(folder) / (preset if "--format" in synth_options else f"{preset}.gguf")
             output_of(args.bin / "quern-synth", preset, path, *synth_options)
+            reports = {}  # by options, since one run may give several figures
             for key in group:
                 workload = WORKLOADS[key]
-                options = ["--device", args.device, "--json", *workload.options.split()]
-                report = json.loads(output_of(args.bin / "quern", "bench", path, *options))
-                results[key] = round(report[workload.figure], 3 if key.endswith("-ms") else 1)
+                options = ("--device", args.device, "--json", *workload.options.split())
+                if options not in reports:
+                    reports[options] = output_of(args.bin / "quern", "bench", path, *options)
+                report = json.loads(reports[options])
+                is_time = key.endswith(("-ms", "-seconds"))
+                results[key] = round(report[workload.figure], 3 if is_time else 1)
                 device = report["device_description"]
                 print(f"{key}: {results[key]}; {describe_costs(report)}", file=sys.stderr)
     return {"device": device, "results": results}
