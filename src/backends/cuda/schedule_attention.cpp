@@ -65,11 +65,11 @@ void Scheduler::add_span_attention(AttentionParams params) {
   bool prepares_queries = false;
   if constexpr (kHopperKernels) {
     const int size = params.head_size;
-    // Only the general kernel's tiles of keys lie in the same places for every tile of queries.
-    const bool hopper = device_.hopper && !device_.batch_invariant;
-    if (hopper && size <= kLargestNarrowHead) kernel = hopper_attention;
+    if (device_.hopper && size <= kLargestNarrowHead) kernel = hopper_attention;
     // A short step is done before the wide kernel would have prepared its queries.
-    prepares_queries = hopper && params.rows.capacity > kShortStep && size >= kLargestNarrowHead &&
+    // Its pairs of pages also start where a tile's window does, which differs between batches.
+    prepares_queries = device_.hopper && !device_.batch_invariant &&
+                       params.rows.capacity > kShortStep && size >= kLargestNarrowHead &&
                        size == padded_head_size(size);
     if (prepares_queries) kernel = hopper_wide_attention;
     params.values_in_place = prepares_queries && graph_.whole_sequences &&

@@ -49,6 +49,13 @@ bool is_large(const Matrix& matrix, int rows) {
   return rows >= 1024 && matrix.tiles >= 128 && matrix.columns >= 2048;
 }
 
+// When there are too few blocks to fill the GPU, several share each sum.
+int splits_to_fill(const Matrix& matrix, int room, int blocks) {
+  constexpr int kFewestSlabs = 4;
+  return std::clamp(std::min(room / blocks, matrix.slabs / kFewestSlabs), 1,
+                    GemmParams::kMostSplits);
+}
+
 bool takes_large_gemm(const Device& device, const LargeGemmParams& params) {
   if constexpr (kHopperKernels)
     return device.hopper && !device.batch_invariant && large_gemm_takes(device, params);
@@ -146,8 +153,16 @@ void Scheduler::add_large_gemm(const LargeGemmParams& params) {
   if constexpr (kHopperKernels) add(large_gemm, params, "", op_cost());
 }
 
+// For the same bits in every step, a dense sum is cut in the way that suits a step of decoding.
+int Scheduler::invariant_splits(const Matrix& matrix) const {
+  if (!device_.batch_invariant || !on_hopper(matrix)) return 1;
+  return splits_to_fill(matrix, device_.multiprocessors,
+                        ceil_div(matrix.tiles, hopper_gemm_tiles(kGemmRows)));
+}
+
 // The highest jobs that occupy most of the GPU without splitting their sums.
 int Scheduler::dense_block_rows(const Matrix& matrix, int rows, const Epilogue& epilogue) const {
+  if (invariant_splits(matrix) > 1) return kGemmRows;
   const auto fills = [&](int height) {
     return 2 * ceil_div(matrix.tiles, hopper_gemm_tiles(height)) * ceil_div(rows, height) >
            device_.multiprocessors;
@@ -300,10 +315,12 @@ void Scheduler::add_gemm(GemmParams params, const std::string& part, CostOf cost
       room = device_.multiprocessors;
     }
   }
-  // When there are too few blocks to fill the GPU, several share each sum.
-  constexpr int kFewestSlabs = 4;
-  const int most_splits = device_.batch_invariant ? 1 : GemmParams::kMostSplits;
-  params.splits = std::clamp(std::min(room / blocks, matrix.slabs / kFewestSlabs), 1, most_splits);
+  if (device_.batch_invariant) {
+    (2 * blocks <= room ? params.splits : params.parts) =
+        params.blocks == nullptr ? invariant_splits(matrix) : 1;
+  } else {
+    params.splits = splits_to_fill(matrix, room, blocks);
+  }
   if (params.splits == 1) return add(kernel, params, part, std::move(cost));
   const int64_t rows = int64_t{params.block_capacity} * params.block_rows;
   params.partial_sums = scratch_.take<float>(rows * matrix.tiles * kTileRows * params.splits);

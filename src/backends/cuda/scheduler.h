@@ -57,6 +57,7 @@ class Scheduler {
   void add_gemm(GemmParams params, const std::string& part, CostOf cost);
   bool next_is_small_matvec();
   bool on_hopper(const Matrix& matrix) const;
+  int invariant_splits(const Matrix& matrix) const;
   int dense_block_rows(const Matrix& matrix, int rows, const Epilogue& epilogue) const;
   int gemm_block_rows(const Matrix& matrix, int rows) const;
   CostOf cost_of_parts(const op::Experts& op, std::vector<Projection> parts) const;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cuda/kernels/heads.cuh"
 
 namespace quern::cuda {
@@ -109,9 +111,12 @@ __global__ __launch_bounds__(kThreads,
 
 void append(const Launch& launch, const AttentionParams& params) {
   with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
-    const dim3 grid(
-        ceil_div(params.token_capacity * HeadPreparer<padded.value, kPairs>::kLanes, kThreads),
-        query_runs(params) + key_runs(params) + (key_runs(params) > 0));
+    const int for_tokens =
+        ceil_div(params.token_capacity * HeadPreparer<padded.value, kPairs>::kLanes, kThreads);
+    const int for_page_ends =
+        std::min(params.step.span_capacity * params.kv_heads, launch.device.multiprocessors);
+    const dim3 grid(std::max(for_tokens, for_page_ends),
+                    query_runs(params) + key_runs(params) + (key_runs(params) > 0));
     launch_kernel(launch, append_kernel<padded.value>, grid, kThreads, 0, params);
   });
 }

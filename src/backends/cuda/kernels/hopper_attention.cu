@@ -105,9 +105,11 @@ __global__ __launch_bounds__(threads_for(Queries), 1) void hopper_attention_kern
   constexpr int kConsumerWarps = Queries / 16;
   extern __shared__ __align__(kSwizzleBytes) uint8_t shared[];
   auto& barriers = *reinterpret_cast<StageBarriers*>(shared + kStages * kStageBytes);
-  barriers.initialize(kConsumerWarps);
   QueryTile tile(params.attention);
   const bool present = tile.seek<Queries>(blockIdx.x);
+  // A sequence that only decodes has few queries.
+  const int busy_warps = present ? ceil_div(tile.count(), 64) * 4 : kConsumerWarps;
+  barriers.initialize(busy_warps);
   await_inputs(stamp);
   if (!present) return;
   const int warp = warp_index();
@@ -117,7 +119,8 @@ __global__ __launch_bounds__(threads_for(Queries), 1) void hopper_attention_kern
       produce<Padded, Queries>(params, tile, barriers, shared_address(shared));
   } else {
     take_registers<Queries == kMostQueries ? 112 : 160>();
-    consume<Padded, Queries>(params.attention, tile, barriers, shared_address(shared), warp);
+    if (warp < busy_warps)
+      consume<Padded, Queries>(params.attention, tile, barriers, shared_address(shared), warp);
   }
 }
 
@@ -137,7 +140,9 @@ void hopper_attention(const Launch& launch, const AttentionParams& params) {
   const auto fits_one_wave = [&](int queries) {
     return QueryTile::most(params, queries) <= launch.device.multiprocessors;
   };
-  if (fits_one_wave(kMostQueries) && !fits_one_wave(kUsualQueries))
+  // They also weigh a page at a time, so a query's result does not depend on where its tile starts.
+  if (launch.device.batch_invariant ||
+      (fits_one_wave(kMostQueries) && !fits_one_wave(kUsualQueries)))
     return launch_tiles<kBoxColumns, kMostQueries>(launch, params);
   launch_tiles<kBoxColumns, kUsualQueries>(launch, params);
 }

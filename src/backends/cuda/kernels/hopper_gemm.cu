@@ -54,19 +54,24 @@ struct Job {
   int end_slab;
 };
 
+template <typename S>
+QUERN_DEVICE int first_slab_of(const Matrix& matrix, unsigned part, unsigned parts) {
+  return ceil_div(matrix.slabs, S::kStageSlabs) * part / parts * S::kStageSlabs;
+}
+
 // Jobs that run at the same time share their rows. The columns rotate from one row block to the
 // next, so that the short last job does not always fall to the same multiprocessors.
 template <typename S, typename Work>
 QUERN_DEVICE void for_each_job(const GemmParams& params, Work work) {
   const unsigned columns = ceil_div(params.matrix.tiles, S::kTiles);
-  const unsigned stages = ceil_div(params.matrix.slabs, S::kStageSlabs);
+
   for (unsigned job = blockIdx.x; job < columns * params.splits * params.block_capacity;
        job += gridDim.x) {
     const unsigned line = job / columns;
     const GemmPart part = gemm_part(params, line / params.splits, line % params.splits);
     if (part.rows.count <= 0) return;
     const auto slab_of = [&](int split) {
-      return static_cast<int>(stages * split / params.splits) * S::kStageSlabs;
+      return first_slab_of<S>(params.matrix, split, params.splits);
     };
     work(Job{part, static_cast<int>((job + line) % columns) * S::kTiles, slab_of(part.split),
              slab_of(part.split + 1)});
@@ -113,17 +118,19 @@ QUERN_DEVICE void prefetch_weights(const KernelParams& params) {
 // A warp's tiles are eight apart, so a job with half the tiles takes half the time. While the
 // tensor cores work on one of a warp's tiles, it unpacks the other, unless the rows are so few
 // that the registers are better spent on more warps.
+// Gives the last stage, which is still in use.
 template <Codes C, int Rows, int Tiles>
-QUERN_DEVICE void consume(const KernelParams& params, const Job& job, StageBarriers& barriers,
-                          StageBarriers::Cursor& at, uint8_t* shared, int warp) {
+QUERN_DEVICE int multiply(const KernelParams& params, int first_slab, int end_slab,
+                          StageBarriers& barriers, StageBarriers::Cursor& at, uint8_t* shared,
+                          int warp, float (&sums)[Tiles][Rows / 8][4]) {
   using S = Shape<C, Rows>;
   const Format& format = params.gemm.matrix.format;
   const int slab_bytes = slab_bytes_of<C>(format);
-  float sums[Tiles][Rows / 8][4] = {};
+
   constexpr int kPieces = S::kTall ? 2 : 1;  // of a slab; they take turns as two tiles would
   int previous_stage = -1;
 #pragma unroll 1
-  for (int slab = job.first_slab; slab < job.end_slab; slab += S::kStageSlabs) {
+  for (int slab = first_slab; slab < end_slab; slab += S::kStageSlabs) {
     barriers.await_filled(at);
     const uint8_t* stage = shared + at.stage * params.stage_bytes;
     const uint64_t inputs = tile_descriptor(shared_address(stage));
@@ -154,6 +161,53 @@ QUERN_DEVICE void consume(const KernelParams& params, const Job& job, StageBarri
     previous_stage = at.stage;
     at.advance(params.stages);
   }
+  return previous_stage;
+}
+
+template <int Tiles, int Blocks>
+QUERN_DEVICE void await_sums(StageBarriers& barriers, int last_stage,
+                             float (&sums)[Tiles][Blocks][4]) {
+  wgmma_await<0>();
+  barriers.release_as_warp(last_stage);
+#pragma unroll
+  for (auto& tile : sums) pin(tile);
+}
+
+template <Codes C, int Tiles>
+QUERN_DEVICE void consume_in_parts(const KernelParams& params, const Job& job,
+                                   StageBarriers& barriers, StageBarriers::Cursor& at,
+                                   uint8_t* shared, int warp) {
+  const GemmParams& gemm = params.gemm;
+  const auto start = [&](int part) {
+    return first_slab_of<Shape<C, kGemmRows>>(gemm.matrix, part, gemm.parts);
+  };
+  float totals[Tiles][kGemmRows / 8][4] = {};
+#pragma unroll 1
+  for (int part = 0; part < gemm.parts; ++part) {
+    float sums[Tiles][kGemmRows / 8][4] = {};
+    await_sums(barriers,
+               multiply<C, kGemmRows>(params, start(part), start(part + 1), barriers, at, shared,
+                                      warp, sums),
+               sums);
+#pragma unroll
+    for (int i = 0; i < Tiles * kGemmRows / 2; ++i) (&totals[0][0][0])[i] += (&sums[0][0][0])[i];
+  }
+#pragma unroll
+  for (int i = 0; i < Tiles; ++i)
+    write_tile(gemm, job.part, job.first_tile + i * kConsumerWarps + warp, totals[i], kSumScale<C>);
+}
+
+template <Codes C, int Rows, int Tiles>
+QUERN_DEVICE void consume(const KernelParams& params, const Job& job, StageBarriers& barriers,
+                          StageBarriers::Cursor& at, uint8_t* shared, int warp) {
+  using S = Shape<C, Rows>;
+  if constexpr (Rows == kGemmRows) {
+    if (params.gemm.parts > 1)
+      return consume_in_parts<C, Tiles>(params, job, barriers, at, shared, warp);
+  }
+  float sums[Tiles][Rows / 8][4] = {};
+  const int last_stage =
+      multiply<C, Rows>(params, job.first_slab, job.end_slab, barriers, at, shared, warp, sums);
   const auto tile_of = [&](int i) { return i * kConsumerWarps + warp; };
   float2 biases[Tiles];
 #pragma unroll
@@ -162,10 +216,7 @@ QUERN_DEVICE void consume(const KernelParams& params, const Job& job, StageBarri
     biases[i] = bias_of(params.gemm.matrix, params.gemm.epilogue, job.part.rows.expert, tile,
                         fragment_row());
   }
-  wgmma_await<0>();
-  barriers.release_as_warp(previous_stage);
-#pragma unroll
-  for (auto& tile : sums) pin(tile);
+  await_sums(barriers, last_stage, sums);
   if constexpr (S::kWide) {
     if (S::kTall || params.staged) {
       const typename S::Staged staged(params.gemm, shared + params.stages * params.stage_bytes);

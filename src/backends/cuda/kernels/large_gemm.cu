@@ -7,8 +7,8 @@
 // copy engine supplies the zeros past the edges.
 #include <algorithm>
 
-#include "backends/cuda/kernels/epilogue.cuh"
 #include "backends/cuda/kernels/hopper.cuh"
+#include "backends/cuda/kernels/large_output.cuh"
 
 namespace quern::cuda {
 namespace {
@@ -135,147 +135,13 @@ QUERN_DEVICE void produce(const KernelParams& params, StageBarriers& barriers, u
   });
 }
 
-// A lane's sums: of each tile, four adjacent outputs in each of two rows, eight rows apart.
-template <int Tiles>
-class Results {
- public:
-  QUERN_DEVICE Results(const LargeGemmParams& params, float (&sums)[2 * Tiles][4], int first_tile,
-                       const Segment& segment, int warp)
-      : params_(params),
-        sums_(sums),
-        first_tile_(first_tile),
-        destination_(destination_of(params.epilogue, first_tile)) {
-    const int row = segment.first_row + warp % 4 * 16 + fragment_row();
-    first_row_ = int64_t{segment.line} * params.windows.raster.width + row;
-    rows_ = segment.line < params.windows.raster.height ? params.rows.count() - row : 0;
-  }
-
-  QUERN_DEVICE void undo_scales() {
-    float of_rows[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      of_rows[half] = exists(half) ? params_.input_scales[first_row_ + 8 * half] : 0;
-    change_by(params_.matrix.row_scales,
-              [&](float4 sums, float4 scales, int half) { return sums * scales * of_rows[half]; });
-  }
-
-  QUERN_DEVICE void write() {
-    const Epilogue& epilogue = params_.epilogue;
-    if (epilogue.bias != nullptr)
-      change_by(epilogue.bias, [](float4 sums, float4 bias, int) { return sums + bias; });
-    if (epilogue.gated) return write_gated();
-    if (epilogue.residual.data != nullptr)
-      epilogue.residual.f32 ? add_residual(true) : add_residual(false);
-    destination_.output.f32 ? write_f32() : write_bf16();
-  }
-
- private:
-  QUERN_DEVICE float4 get(int tile, int half) const {
-    if (tile >= Tiles) return {};
-    const float* even = sums_[tile] + 2 * half;
-    const float* odd = sums_[Tiles + tile] + 2 * half;
-    return {even[0], odd[0], even[1], odd[1]};
-  }
-  QUERN_DEVICE void set(int tile, int half, float4 values) {
-    sums_[tile][2 * half] = values.x;
-    sums_[Tiles + tile][2 * half] = values.y;
-    sums_[tile][2 * half + 1] = values.z;
-    sums_[Tiles + tile][2 * half + 1] = values.w;
-  }
-
-  QUERN_DEVICE bool exists(int half) const { return 8 * half < rows_; }
-  QUERN_DEVICE int first_column(int tile_width) const {
-    return (first_tile_ - destination_.first_tile) * tile_width;
-  }
-  QUERN_DEVICE int64_t row_start(int half) const {
-    return (first_row_ + 8 * half) * destination_.width;
-  }
-
-  // `vector` has a number for each of the matrix's rows.
-  template <typename Change>
-  QUERN_DEVICE void change_by(const float* vector, Change change) {
-#pragma unroll
-    for (int tile = 0; tile < Tiles; ++tile) {
-      const int index = min(first_tile_ + tile, params_.matrix.tiles - 1) * 4 + fragment_pair();
-      const float4 numbers = __ldg(reinterpret_cast<const float4*>(vector) + index);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) set(tile, half, change(get(tile, half), numbers, half));
-    }
-  }
-
-  // Calls `use` with the place of each four outputs that exist.
-  template <typename Use>
-  QUERN_DEVICE void for_each_four(Use use) {
-#pragma unroll
-    for (int i = 0; i < 2 * Tiles; ++i) {
-      const int column = first_column(kTileRows) + i / 2 * kTileRows + 4 * fragment_pair();
-      use(i / 2, i % 2, row_start(i % 2) + column, exists(i % 2) && column < destination_.width);
-    }
-  }
-
-  QUERN_DEVICE void add_residual(bool f32) {
-    for_each_four([&](int tile, int half, int64_t place, bool present) {
-      // Without a branch, the loads overlap.
-      const float4 added = load4({params_.epilogue.residual.data, f32}, present ? place : 0);
-      set(tile, half, get(tile, half) + added);
-    });
-  }
-
-  QUERN_DEVICE void write_f32() {
-    for_each_four([&](int tile, int half, int64_t place, bool present) {
-      if (present) store4({destination_.output.data, true}, place, get(tile, half));
-    });
-  }
-
-  QUERN_DEVICE void write_eight(int half, int tile, int column, uint4 words) const {
-    if (!exists(half) || tile >= Tiles || column >= destination_.width) return;
-    *reinterpret_cast<uint4*>(static_cast<Bf16*>(destination_.output.data) + row_start(half) +
-                              column) = words;
-  }
-
-  // Neighbouring lanes swap, so that each has eight outputs of one of two tiles.
-  QUERN_DEVICE void write_bf16() const {
-    const int odd = fragment_pair() % 2;
-#pragma unroll
-    for (int i = 0; i < 2 * ceil_div(Tiles, 2); ++i) {
-      const int half = i % 2;
-      const uint2 first = pack(get(i - half, half));
-      const uint2 second = pack(get(i - half + 1, half));
-      const uint2 got = {__shfl_xor_sync(kAllLanes, odd ? first.x : second.x, 1),
-                         __shfl_xor_sync(kAllLanes, odd ? first.y : second.y, 1)};
-      const int tile = i - half + odd;
-      write_eight(
-          half, tile, first_column(kTileRows) + tile * kTileRows + fragment_pair() / 2 * 8,
-          odd ? uint4{got.x, got.y, second.x, second.y} : uint4{first.x, first.y, got.x, got.y});
-    }
-  }
-
-  QUERN_DEVICE void write_gated() const {
-    const auto gate = [](float4 x) { return pack(silu(x.x) * x.y, silu(x.z) * x.w); };
-#pragma unroll
-    for (int i = 0; i < 2 * ceil_div(Tiles, 4); ++i) {
-      uint32_t words[4];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) words[j] = gate(get(i / 2 * 4 + j, i % 2));
-      const int tile = i / 2 * 4 + fragment_pair();
-      write_eight(i % 2, tile, first_column(8) + tile * 8, transpose_in_row(words));
-    }
-  }
-
-  const LargeGemmParams& params_;
-  float (&sums_)[2 * Tiles][4];
-  int first_tile_;
-  const Destination& destination_;
-  int64_t first_row_;
-  int rows_;  // from the lane's first on
-};
-
 template <typename S, bool Fp8>
 QUERN_DEVICE void consume(const KernelParams& params, StageBarriers& barriers, uint32_t shared,
                           int warp) {
   const Jobs<S> jobs(params.gemm, params.gemm.rows.count());
   StageBarriers::Cursor at;
   float sums[2 * S::kTiles][4];
+  HeldOutput<S::kTiles> held(params.gemm.epilogue.gated);
   jobs.for_each([&](const Job& job) {
     int previous_stage = 0;
 #pragma unroll 1
@@ -289,18 +155,22 @@ QUERN_DEVICE void consume(const KernelParams& params, StageBarriers& barriers, u
       for (int byte = 0; byte < kSlabRowBytes; byte += 32)
         wgmma<Fp8>(sums, advanced(inputs, byte), advanced(weights, byte), slab > 0 || byte > 0);
       wgmma_commit();
+      if (slab % 2 == 0) held.write_piece();
       wgmma_await<1>();
       if (slab > 0) barriers.release_to_pair(previous_stage);
       previous_stage = at.stage;
     }
-    Results<S::kTiles> results(params.gemm, sums, job.first_tile,
-                               jobs.segment(job.first_segment + warp / 4), warp);
+    held.write_rest();
+    const Segment segment = jobs.segment(job.first_segment + warp / 4);
+    LaneSums<S::kTiles> results(params.gemm, sums, job.first_tile, segment.line,
+                                segment.first_row + warp % 4 * 16 + fragment_row());
     wgmma_await<0>();
     barriers.release_to_pair(previous_stage);
     pin(sums);
     if constexpr (Fp8) results.undo_scales();
-    results.write();
+    results.finish(held);
   });
+  held.write_rest();
 }
 
 template <typename S, bool Fp8>

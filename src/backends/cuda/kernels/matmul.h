@@ -96,7 +96,10 @@ struct GemmParams {
 
   int splits = 1;                // blocks that share a sum over columns
   void* partial_sums = nullptr;  // where they leave their parts for `sum_splits`
-  Windows windows;               // for `filter` alone
+  // For `hopper_gemm` with 64 rows and no splits: it takes a sum in so many parts and adds those
+  // up, which gives the same bits as that many splits would.
+  int parts = 1;
+  Windows windows;  // for `filter` alone
 };
 
 constexpr int kGemmRows = 64;

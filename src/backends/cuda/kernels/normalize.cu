@@ -50,6 +50,9 @@ struct Share {
       for_each_piece(run, [&](int i, int at) { load({from.data, false}, first + at, values[i]); });
     }
   }
+  QUERN_DEVICE void read(const float* vector, int run) {
+    if (vector != nullptr) read({const_cast<float*>(vector), true}, 0, run);
+  }
   QUERN_DEVICE void write(const Operand& to, int64_t first, int run) const {
     for_each_piece(run, [&](int i, int at) { store(to, first + at, values[i]); });
   }
@@ -62,12 +65,10 @@ struct Share {
   }
 
   template <int Slot>
-  QUERN_DEVICE void normalize(const NormParams& norm, int run) {
-    Share gain;
-    gain.read({const_cast<float*>(norm.gain), true}, 0, run);
+  QUERN_DEVICE void normalize(const Share& gain, float epsilon, int run) {
     float squares = 0;
     for_each(run, [&](float x, int, int) { squares += x * x; });
-    const float factor = rsqrtf(block_sum<Slot>(squares) / run + norm.epsilon);
+    const float factor = rsqrtf(block_sum<Slot>(squares) / run + epsilon);
     for_each(run, [&](float& x, int i, int j) { x *= factor * gain.values[i][j]; });
   }
 
@@ -76,55 +77,84 @@ struct Share {
   }
 };
 
-// A block for each run of each row, from the last down: the kernel before has just written those,
-// so they are still in L2, and the next one starts with the first.
-template <int Piece, int Held>
-__global__ __launch_bounds__(kMostThreads) void normalize_kernel(
+QUERN_DEVICE void prefetch_run(const Operand& rows, int64_t first, int run) {
+  const int size = rows.f32 ? 4 : 2;
+  const int byte = threadIdx.x * 128;
+  if (rows.data != nullptr && first >= 0 && byte < run * size)
+    prefetch_line(static_cast<const uint8_t*>(rows.data) + first * size + byte);
+}
+
+// Blocks take the runs of all rows from the last down: the kernel before has just written those, so
+// they are still in L2, and the next one starts with the first. With `Several`, a block takes more
+// than one, and keeps the gains, which for long runs are more than L1 holds.
+template <int Piece, int Held, bool Several>
+__global__ __launch_bounds__(kMostThreads, Several ? 2 : 0) void normalize_kernel(
     const __grid_constant__ NormalizeParams params, uint64_t* stamp) {
   const Sum& sum = params.sum;
   const int run = params.run;
-  const int64_t first =
-      int64_t{*params.rows.actual} * params.width - (blockIdx.x + int64_t{1}) * run;
+  const int64_t stride = int64_t{gridDim.x} * run;
+  int64_t first = int64_t{*params.rows.actual} * params.width - (blockIdx.x + int64_t{1}) * run;
   if (blockIdx.x == 0 && threadIdx.x * kWarp < run) {
     if (sum.norm.gain != nullptr) prefetch_line(sum.norm.gain + threadIdx.x * kWarp);
     if (params.next.gain != nullptr) prefetch_line(params.next.gain + threadIdx.x * kWarp);
   }
   await_inputs(stamp);
-  if (first < 0) return;
 
-  Share<Piece, Held> x;
-  Share<Piece, Held> addend;
-  x.read(sum.right, first, run);
-  if (sum.left.data != nullptr) addend.read(sum.left, first, run);
-  if (params.bias != nullptr) addend.read({const_cast<float*>(params.bias), true}, 0, run);
-  if (params.centered) x.center(run);
-  if (sum.norm.gain != nullptr) x.template normalize<0>(sum.norm, run);
-  x.add(addend, run);
-  x.for_each(run, [&](float& value, int, int) { value *= sum.factor; });
-  const bool twice = params.next.gain != nullptr;
-  if (twice) {
-    x.write(sum.output, first, run);
-    x.template normalize<1>(params.next, run);
+  Share<Piece, Held> gains[2];
+  if constexpr (Several) {
+    gains[0].read(sum.norm.gain, run);
+    gains[1].read(params.next.gain, run);
   }
-  x.for_each(run, [&](float& value, int, int) { value = clamp(value, params.bounds); });
-  x.write(twice ? params.next_output : sum.output, first, run);
+  for (; first >= 0; first -= stride) {
+    Share<Piece, Held> x;
+    Share<Piece, Held> addend;
+    x.read(sum.right, first, run);
+    if (sum.left.data != nullptr) addend.read(sum.left, first, run);
+    if constexpr (Several) {
+      prefetch_run(sum.right, first - stride, run);
+      prefetch_run(sum.left, first - stride, run);
+    }
+    addend.read(params.bias, run);
+    if (params.centered) x.center(run);
+    if (sum.norm.gain != nullptr) {
+      if constexpr (!Several) gains[0].read(sum.norm.gain, run);
+      x.template normalize<0>(gains[0], sum.norm.epsilon, run);
+    }
+    x.add(addend, run);
+    x.for_each(run, [&](float& value, int, int) { value *= sum.factor; });
+    const bool twice = params.next.gain != nullptr;
+    if (twice) {
+      x.write(sum.output, first, run);
+      if constexpr (!Several) gains[1].read(params.next.gain, run);
+      x.template normalize<1>(gains[1], params.next.epsilon, run);
+    }
+    x.for_each(run, [&](float& value, int, int) { value = clamp(value, params.bounds); });
+    x.write(twice ? params.next_output : sum.output, first, run);
+    if constexpr (!Several) break;
+    __syncthreads();
+  }
 }
 
-template <int Piece, int Held>
+template <int Piece, int Held, bool Several = false>
 void launch_shares(const Launch& launch, const NormalizeParams& params) {
-  launch_kernel(launch, normalize_kernel<Piece, Held>,
-                params.rows.capacity * (params.width / params.run),
-                round_up(ceil_div(params.run, Held), kWarp), 0, params);
+  const int threads = round_up(ceil_div(params.run, Held), kWarp);
+  const int resident = 2 * kMostThreads / threads * launch.device.multiprocessors;
+  launch_kernel(launch, normalize_kernel<Piece, Held, Several>,
+                Several ? resident : params.rows.capacity * (params.width / params.run), threads, 0,
+                params);
 }
 
 }  // namespace
 
 void normalize(const Launch& launch, const NormalizeParams& params) {
   constexpr int kFewestHeld = 12;
+  constexpr int kLong = 3072;
+  constexpr int kMany = 2048;
   if (params.run % 4 != 0) return launch_shares<1, kMostHeld>(launch, params);
-  if (params.run <= kFewestHeld * kMostThreads)
-    return launch_shares<4, kFewestHeld>(launch, params);
-  launch_shares<4, kMostHeld>(launch, params);
+  if (params.run > kFewestHeld * kMostThreads) return launch_shares<4, kMostHeld>(launch, params);
+  if (params.run >= kLong && params.rows.capacity >= kMany)
+    return launch_shares<4, kFewestHeld, true>(launch, params);
+  launch_shares<4, kFewestHeld>(launch, params);
 }
 
 }  // namespace quern::cuda
