@@ -1,5 +1,5 @@
 quern_test(engine doubles.cpp embedder_test.cpp
-  media_test.cpp model_test.cpp painter_test.cpp prompter_test.cpp scheduler_test.cpp
+  media_test.cpp model_test.cpp painter_test.cpp prompter_test.cpp reply_test.cpp scheduler_test.cpp
   hashing_rig.cpp random_load_test.cpp
   USES quern_engine quern_allocations quern_synth)
 

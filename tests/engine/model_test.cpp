@@ -210,7 +210,7 @@ TEST(Reply, EndsForTheRightReason) {
                            {{.max_tokens = 6, .stop_strings = {"ef"}}, 99, "d", Finish::stop}}) {
     std::string heard;
     int steps = 0;
-    const Prompt prompt{{1, 2}, {}, std::make_unique<LetterParser>()};
+    const Prompt prompt{{1, 2}, {}, [] { return std::make_unique<LetterParser>(); }};
     const Reply reply =
         generate_reply(generator, prompt, each.options, [&](const ReplyDelta& delta) {
           heard += delta.answer;

@@ -22,7 +22,10 @@ using namespace std::chrono_literals;
 constexpr auto kPatience = 60s;
 
 inline const std::filesystem::path kPicturesAndSounds = "tests/fixtures/models/gemma4-media";
-inline const ModelSource kChat{"chat", "tests/fixtures/models/gemma4-e", {"talk", "gpt-*"}};
+inline const ModelSource kChat{.name = "chat",
+                               .path = "tests/fixtures/models/gemma4-e",
+                               .aliases = {"talk", "gpt-*"},
+                               .image_tokens = 20};
 inline const ModelSource kEmbed{"embed", "tests/fixtures/encoders/bert"};
 inline const ModelSource kRerank{"rerank", "tests/fixtures/encoders/reranker"};
 inline const ModelSource kPaint{"paint", "tests/fixtures/pictures/z-image"};

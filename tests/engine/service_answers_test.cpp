@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "engine/devices.h"
@@ -18,12 +19,14 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::FloatNear;
 using ::testing::HasSubstr;
+using ::testing::MatchesRegex;
 using ::testing::Pointwise;
 
 Model chat_model(std::optional<int> context = {}) {
   const Checkpoint checkpoint = open_checkpoint(kChat.path);
   Network network = trace_network(checkpoint);
   network.towers = trace_towers(checkpoint, senses_of(checkpoint));
+  network.towers.vision->picture_budget = *kChat.image_tokens;
   return {std::move(network), open_backend("reference", {}), {.context = context}};
 }
 
@@ -143,6 +146,23 @@ TEST(ServiceReplies, ScoreAnEchoAsTheyScoredItsTokens) {
     EXPECT_LT(scored.odds[at].chosen.logprob, 0);
     EXPECT_NEAR(scored.odds[at].chosen.logprob, written.odds[at].chosen.logprob, 1e-4) << at;
   }
+}
+
+TEST(ServiceReplies, KeepToAFormatInEveryChoice) {
+  Served served({kChat});
+  Chat chat = asking("how many");
+  chat.conversation.response_format = {R"({"enum": [12, 345, 6789]})"};
+  // The fixture would otherwise think aloud, for as long as it likes.
+  const LogitBias no_thought{*served->tokenizer("").find("<|channel>"), -100};
+  const Generation generation = result_of(served->generate(
+      {"", {chat}, 8, 40, {.temperature = 9, .seed = 1, .logit_bias = {no_thought}}}));
+  std::set<int> numbers;
+  for (const Reply& reply : generation.choices) {
+    EXPECT_EQ(reply.finish, Finish::stop);
+    EXPECT_THAT(reply.answer, MatchesRegex("\\s*(12|345|6789)\\s*"));
+    numbers.insert(std::stoi(reply.answer));
+  }
+  EXPECT_GT(numbers.size(), 1);
 }
 
 TEST(ServiceReplies, ReuseAPrefixAndItsPicture) {
@@ -317,7 +337,7 @@ TEST(ServiceRefusals, NameThePartAtFault) {
   using Part = BadPart::Part;
   Served served({kChat, kEmbed, kRerank, kPaint});
   Chat with_format = asking("a");
-  with_format.conversation.response_format = {R"({"type": "colour"})"};
+  with_format.conversation.response_format = {R"({"type": "colour"})", /*strict=*/true};
   const std::vector<std::pair<Part, std::function<void()>>> cases{
       {Part::model, [&] { served->generate({"embed", {"a"}}); }},
       {Part::model, [&] { served->embed({"rerank", {"a"}}); }},

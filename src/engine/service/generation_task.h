@@ -27,9 +27,9 @@ class GenerationTask final : public TaskOf<GenerationUpdate, Generation> {
   std::pair<int, Request> start_choice();
 
   bool has_finished(int choice) const { return choices_[choice].reader.finished(); }
-  /// Takes one event of a choice, and adds any updates that are due to `outbox`. While the listener
-  /// is more than `most_backlog` behind, they are merged as far as their order allows.
-  void take(int choice, const Event& event, int most_backlog,
+  /// Takes an event of choice `index`, and adds the updates that are due to `outbox`. While the
+  /// listener is more than `most_backlog` behind, they are merged as far as their order allows.
+  void take(int index, const Event& event, int most_backlog,
             std::vector<Courier::Delivery>& outbox);
 
  private:

@@ -31,7 +31,8 @@ void check_counts(const PaintingRequest& request) {
   if (request.previews < 0) {
     fail(Fault::usage, "cannot give {} previews: expected 0 or more", request.previews);
   }
-  if (!(request.share_of_steps > 0 && request.share_of_steps <= 1)) {
+  const bool is_share = request.share_of_steps > 0 && request.share_of_steps <= 1;  // not NaN
+  if (!is_share) {
     fail(Fault::usage, "the share of steps is {}: expected above 0, and at most 1",
          request.share_of_steps);
   }
@@ -92,7 +93,7 @@ PaintOrder PictureHost::order_for(const PaintingRequest& request) const {
                     .count = request.pictures,
                     .seed = resolve_sampling({.seed = request.seed}, {}).seed};
   if (wish.size && painter_->model().nearest_size(*wish.size, painter_->largest()) != *wish.size) {
-    blaming(BadPart::Part::size, [&] { return painter_->prepare(wish); });
+    blaming(BadPart::Part::size, [&] { return painter_->prepare(wish); });  // names the nearest
   }
   if (!wish.steps) {
     const auto usual = static_cast<float>(painter_->prepare(wish).steps());
