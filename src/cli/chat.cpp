@@ -35,16 +35,18 @@ std::optional<MediaFile> file_to_attach(std::string_view line) {
 
 class Chat {
  public:
-  Chat(Model& model, Prompter& prompter, const RunCommand& command, const ReplyOptions& options)
+  Chat(Model& model, Prompter& prompter, const Conversation& opening, const RunCommand& command,
+       const ReplyOptions& options)
       : model_(model),
         prompter_(prompter),
+        opening_(opening),
         command_(command),
         answerer_(model, options, command.json),
-        conversation_(opening_of(command)) {}
+        conversation_(opening) {}
 
   void take(const std::string& line) {
     if (line == "/clear") {
-      conversation_ = opening_of(command_);
+      conversation_ = opening_;
       media_.clear();
       sent_ = 0;
     } else if (const auto file = file_to_attach(line)) {
@@ -83,6 +85,7 @@ class Chat {
 
   const Model& model_;
   Prompter& prompter_;
+  const Conversation& opening_;
   const RunCommand& command_;
   Answerer answerer_;
   Conversation conversation_;
@@ -92,15 +95,9 @@ class Chat {
 
 }  // namespace
 
-Conversation opening_of(const RunCommand& command) {
-  Conversation conversation{.reasoning = command.reasoning};
-  if (command.system) conversation.messages.push_back({"system", *command.system});
-  return conversation;
-}
-
-void chat(Model& model, Prompter& prompter, const RunCommand& command,
+void chat(Model& model, Prompter& prompter, const Conversation& opening, const RunCommand& command,
           const ReplyOptions& options) {
-  Chat session(model, prompter, command, options);
+  Chat session(model, prompter, opening, command, options);
   print_aside(fmt::format("{} on {}, with a context of {} tokens.\n", command.model.name,
                           device_of(model.backend()), model.context()));
   print_aside("Ctrl-C stops an answer, Ctrl-D leaves, /clear starts over, \\ continues a line.\n");

@@ -5,10 +5,9 @@
 
 namespace quern::cli {
 
-/// The conversation before its first user message.
-Conversation opening_of(const RunCommand& command);
-
-/// Talks with the user on the terminal until they leave.
-void chat(Model& model, Prompter& prompter, const RunCommand& command, const ReplyOptions& options);
+/// Talks with the user on the terminal until they leave. `opening` is the conversation before its
+/// first user message.
+void chat(Model& model, Prompter& prompter, const Conversation& opening, const RunCommand& command,
+          const ReplyOptions& options);
 
 }  // namespace quern::cli

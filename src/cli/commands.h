@@ -54,6 +54,9 @@ struct RunCommand {
   std::vector<MediaFile> media;
   std::optional<std::string> system;
   std::optional<std::string> tools_file;
+  ToolUse tool_use;
+  std::optional<std::string> schema;  // its text, or its file
+  bool not_strict = false;
   std::optional<Reasoning> reasoning;
   std::optional<int> max_tokens;
   SamplingChoices sampling;

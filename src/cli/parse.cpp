@@ -192,6 +192,12 @@ void add_json(const Arguments& args, bool& json) {
   args.flag("--json", "Print the result as JSON, one object a line", json);
 }
 
+ToolUse tool_use_of(std::string_view choice) {
+  if (choice == "auto") return {};
+  if (choice == "none") return {ToolChoice::none};
+  return {ToolChoice::required, choice == "required" ? "" : std::string(choice)};
+}
+
 void describe(const Arguments& args, RunCommand& run) {
   add_model(args, run.model);
   args.text("PROMPT", "", "Piped input is added to it. With no input at all, quern chats",
@@ -199,6 +205,13 @@ void describe(const Arguments& args, RunCommand& run) {
   auto* system = args.text("--system", "TEXT", "A system message", run.system);
   auto* tools = args.text("--tools", "FILE", "A JSON list of functions that the model may call",
                           run.tools_file);
+  args.value("--tool-choice", "CHOICE", "auto, none, required, or the name of the tool to call",
+             [&](FlagValue v) { run.tool_use = tool_use_of(v.text); })
+      ->needs(tools);
+  auto* schema =
+      args.text("--schema", "FILE|JSON", "A JSON schema that the answer must meet", run.schema);
+  args.flag("--no-strict", "Ignore the schema's keywords that cannot be enforced", run.not_strict)
+      ->needs(schema);
   auto* reasoning =
       args.value("--reasoning", "LEVEL", "off, low, medium or high", [&](FlagValue v) {
         run.reasoning = static_cast<Reasoning>(v.choice({"off", "low", "medium", "high"}));
@@ -206,6 +219,7 @@ void describe(const Arguments& args, RunCommand& run) {
   args.flag("--raw", "Continue the prompt as it is, with no chat template", run.raw)
       ->excludes(system)
       ->excludes(tools)
+      ->excludes(schema)
       ->excludes(reasoning);
   args.value("-n,--max-tokens", "N", "Generate at most N tokens, reasoning included",
              [&](FlagValue v) { run.max_tokens = v.count(1); });

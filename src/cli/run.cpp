@@ -37,20 +37,33 @@ std::optional<std::string> text_to_answer(const RunCommand& command) {
   return *prompt + (prompt->empty() || piped.empty() || command.raw ? "" : "\n\n") + piped;
 }
 
-std::vector<Tool> tools_of(const RunCommand& command) {
-  if (!command.tools_file) return {};
-  return parse_tools(read_text({.file = command.tools_file}, ""), *command.tools_file);
+// A schema is an object, and a file's name hardly begins as one does.
+std::string schema_text(const std::string& argument) {
+  const size_t first = argument.find_first_not_of(" \t\r\n");
+  if (first != std::string::npos && argument[first] == '{') return argument;
+  return read_text({.file = argument}, "");
+}
+
+// The conversation before its first user message.
+Conversation opening_of(const RunCommand& command) {
+  Conversation opening{.reasoning = command.reasoning, .tool_use = command.tool_use};
+  if (command.system) opening.messages.push_back({"system", *command.system});
+  if (command.tools_file) {
+    opening.tools = parse_tools(read_text({.file = command.tools_file}, ""), *command.tools_file);
+  }
+  if (command.schema) opening.response_format = {schema_text(*command.schema), !command.not_strict};
+  return opening;
 }
 
 Prompt prompt_for(const std::string& text, const std::vector<MediaItem>& media,
-                  const std::vector<Tool>& tools, const RunCommand& command, Prompter& prompter) {
+                  Conversation conversation, const RunCommand& command, Prompter& prompter) {
   if (command.raw) return prompter.raw(text, media);
-  if (!command.system && !command.reasoning && tools.empty() && !prompter.can_chat()) {
+  const bool needs_chat =
+      command.system || command.reasoning || command.tools_file || command.schema;
+  if (!needs_chat && !prompter.can_chat()) {
     note("the model has no chat template, so it continues the prompt as it is");
     return prompter.raw(text, media);
   }
-  Conversation conversation = opening_of(command);
-  conversation.tools = tools;
   conversation.messages.push_back(user_message(text, media));
   return prompter.chat(conversation, media);
 }
@@ -76,7 +89,7 @@ void execute(const RunCommand& command) {
     if (command.tools_file)
       fail(Fault::usage, "--tools needs a prompt: a chat cannot answer calls");
   }
-  const std::vector<Tool> tools = tools_of(command);
+  const Conversation opening = opening_of(command);
   const MediaInputs media(command.media);
   const auto path = locate(command.model);
   const Checkpoint checkpoint = open_checkpoint(path, command.model.files);
@@ -88,12 +101,12 @@ void execute(const RunCommand& command) {
                              command.stop_strings};
   if (const auto text = text_to_answer(command)) {
     const Prompt prompt =
-        prompt_for(*text, media.read(network, command.model), tools, command, prompter);
+        prompt_for(*text, media.read(network, command.model), opening, command, prompter);
     answer_once(std::move(network), prompt, command, options);
   } else {
     prompter.require_chat();
     Model model = plan_with_towers(checkpoint, network, command.model);
-    chat(model, prompter, command, options);
+    chat(model, prompter, opening, command, options);
   }
 }
 

@@ -1,4 +1,5 @@
-// `run --tools`, on a tiny model whose vocabulary is made to fit the ids that it generates.
+// `run --tools` and `--schema`, on a tiny model whose vocabulary is made to fit the ids that it
+// generates.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -24,7 +25,7 @@ class CliTools : public ::testing::Test {
   void SetUp() override {
     std::filesystem::copy("tests/fixtures/models/llama", folder_.path() / "model");
     folder_.write("model/chat_template.jinja", kTemplate);
-    folder_.write("tools.json", R"([{"type": "function", "function": {"name": "f"}}])");
+    folder_.write("tools.json", R"([{"function": {"name": "f", "parameters": {}}}])");
     spell({});
     const Result first = run({"-n", "5", "--json"});
     ASSERT_EQ(first.code, 0) << first.err;
@@ -84,6 +85,29 @@ TEST_F(CliTools, ReportsACallThatWasCutOff) {
   EXPECT_EQ(reply["tool_calls"], json::array());
   EXPECT_EQ(reply["malformed_tool_calls"], json::array({"call:f{a:"}));
   EXPECT_EQ(reply["finish_reason"], "length");
+}
+
+TEST_F(CliTools, AChoiceOverrulesTheModel) {
+  spell({"Wait.", "<tool_call|>", "call:f{}", "<|tool_call>", "<|tool_response>"});
+  for (const char* choice : {"required", "f"}) {
+    const json reply = json::parse(run({"--tool-choice", choice, "--json"}).out);
+    EXPECT_EQ(reply["text"], "");
+    EXPECT_EQ(reply["tool_calls"][0]["name"], "f");
+  }
+  EXPECT_THAT(run({"--tool-choice", "g"}).err, HasSubstr("\"g\" is not among the tools"));
+}
+
+TEST_F(CliTools, ASchemaComesInPlaceOrInAFile) {
+  spell({"]", "2", "1", "[", "Wait."});
+  const std::string schema = R"({"const": [1], "not": false})";
+  EXPECT_THAT(run({"--schema", schema}).err, HasSubstr("cannot enforce \"not\""));
+  folder_.write("model/chat_template.jinja", "f");
+  for (const std::string& given : {schema, folder_.write("schema.json", schema).string()}) {
+    EXPECT_EQ(run_quern({"run", folder_.path() / "model", "Hi", "--seed", "1", "--temp", "50", "-n",
+                         "3", "--schema", given, "--no-strict"})
+                  .out,
+              "[1]\n");
+  }
 }
 
 TEST_F(CliTools, RefusesWhatWouldLoseThem) {
