@@ -35,6 +35,12 @@ char32_t end_of_uniform_part(char32_t first, char32_t last) {
   return last;
 }
 
+bool takes_any_character(const Automaton::State& state) {
+  char32_t count = 0;
+  for (const Automaton::Step& step : state.steps) count += step.last - step.first + 1;
+  return count == kLastCharacter + 1;
+}
+
 }  // namespace
 
 std::string json_escaped(std::string_view text) {
@@ -54,11 +60,13 @@ Node Speller::text(Node from, const Automaton& automaton) {
   const Node start = end + 1;
   for (size_t i = 0; i < automaton.states.size(); ++i) rules_.add();
   rules_.skip(from, start);
+  const bool takes_any_text = std::ranges::all_of(automaton.states, takes_any_character);
   for (int number = 0; number < std::ssize(automaton.states); ++number) {
     const auto& [steps, accepts] = automaton.states[number];
     for (const auto& [first, last, to] : steps) characters(start + number, first, last, start + to);
     if (accepts) rules_.skip(start + number, end);
-    if (steps.size() == 1 && steps[0] == Automaton::Step{0, kLastCharacter, number}) {
+    if (takes_any_text ||
+        (steps.size() == 1 && steps[0] == Automaton::Step{0, kLastCharacter, number})) {
       rules_[start + number].plain_limit = kUnbounded;
     }
   }
