@@ -6,3 +6,5 @@ quern_test(grammar
   schema_test.cpp
   USES quern_grammar_walk nlohmann_json::nlohmann_json)
 
+add_executable(grammar-walks walks_main.cpp)
+target_link_libraries(grammar-walks PRIVATE quern_grammar_walk)

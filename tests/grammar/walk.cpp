@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <bit>
+#include <ctime>
 #include <iterator>
 #include <utility>
 
 #include "base/error.h"
-#include "base/stopwatch.h"
 
 namespace quern::testing {
+
+double processor_seconds() {
+  return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+}
 
 bool is_allowed(std::span<const uint32_t> mask, TokenId token) {
   return (mask[token / 32] >> (token % 32) & 1) != 0;
@@ -40,9 +44,9 @@ std::vector<TokenId> Walker::walk(const Grammar& grammar) {
   std::vector<TokenId> tokens;
   while (tokens.empty() || std::ranges::count(stop_tokens_, tokens.back()) == 0) {
     if (tokens.size() == kLongest) fail(Fault::internal, "a walk does not end");
-    const Stopwatch stopwatch;
+    const double start = processor_seconds();
     constraint->fill_mask(mask_);
-    mask_seconds_.push_back(stopwatch.seconds());
+    mask_seconds_.push_back(processor_seconds() - start);
     constraint->accept(tokens.emplace_back(draw(mask_)));
   }
   return tokens;

@@ -10,6 +10,9 @@
 
 namespace quern::testing {
 
+/// What this process has used, so that other programs do not spoil a timing.
+double processor_seconds();
+
 bool is_allowed(std::span<const uint32_t> mask, TokenId token);
 
 /// Whether the mask allows each of `tokens` in turn.
