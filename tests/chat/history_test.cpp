@@ -90,6 +90,13 @@ TEST(History, EachOfLlamasCallsIsAMessageBeforeItsResult) {
                 R"({"malformed_arguments": "{w6"}}<|eot_id|>tool:<|eot_id|>system:w9)"));
 }
 
+TEST(History, RepeatedResultsAreJoined) {
+  Conversation conversation = awkward();
+  conversation.messages.insert(conversation.messages.begin() + 6, result("1", "more"));
+  EXPECT_THAT(ToyFormat(Family::qwen3).format->render_text(conversation),
+              HasSubstr("tool:w8\nmore<"));
+}
+
 TEST(History, ToolsAreDescribedToATemplateWithoutThem) {
   const std::string text = ToyFormat(Family::described).format->render_text(awkward());
   EXPECT_THAT(text, HasSubstr("system:w1\n\nw2\n\n# Tools\n"));

@@ -20,19 +20,16 @@ void append_text(Message& message, std::string_view gap, const Message& more) {
   message.content += more.content;
 }
 
-void add_results(std::vector<Message>& arranged, const ToolCall& call, std::span<Message> results,
-                 bool is_passed_over) {
-  const size_t before = arranged.size();
+Message result_of(const ToolCall& call, std::span<const Message> results) {
+  Message joined{.role = "tool", .tool_call_id = call.id};
   for (const Message& result : results) {
-    if (result.tool_call_id == call.id) arranged.push_back(result);
+    if (result.tool_call_id == call.id) append_text(joined, "\n", result);
   }
-  if (arranged.size() == before && is_passed_over) {
-    arranged.push_back({.role = "tool", .tool_call_id = call.id});
-  }
+  return joined;
 }
 
 void add_calls(std::vector<Message>& arranged, Message message, std::span<Message> results,
-               bool is_passed_over, const Abilities& abilities) {
+               bool is_last, const Abilities& abilities) {
   const std::vector<ToolCall> calls = std::exchange(message.tool_calls, {});
   const bool has_text = !message.content.empty();
   arranged.push_back(std::move(message));
@@ -43,7 +40,7 @@ void add_calls(std::vector<Message>& arranged, Message message, std::span<Messag
     if (!abilities.several_calls && &call != calls.data()) {
       arranged.push_back({.role = "assistant", .tool_calls = {call}});
     }
-    add_results(arranged, call, results, is_passed_over);
+    if (!is_last) arranged.push_back(result_of(call, results));
   }
 }
 
@@ -83,8 +80,8 @@ std::vector<Message> with_calls_arranged(std::vector<Message> messages,
     if (message->tool_calls.empty()) {
       arranged.push_back(std::move(*message));
     } else {
-      const bool is_passed_over = message + 1 != messages.end();
-      add_calls(arranged, std::move(*message), {message + 1, next}, is_passed_over, abilities);
+      const bool is_last = message + 1 == messages.end();
+      add_calls(arranged, std::move(*message), {message + 1, next}, is_last, abilities);
     }
     message = next;
   }

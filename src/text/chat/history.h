@@ -17,8 +17,8 @@ struct Abilities {
   bool several_calls = true;    // otherwise each has its own message, and its result follows
 };
 
-/// `messages` must have passed `check_conversation`. Results are put in the order of their calls,
-/// and a call that the conversation has passed over gets an empty one.
+/// `messages` must have passed `check_conversation`. Each call gets one result, in order, which is
+/// empty if none was given. Only the calls of the last message get none.
 std::vector<Message> with_calls_arranged(std::vector<Message> messages, const Abilities& abilities);
 
 /// System messages at the start are always joined.
