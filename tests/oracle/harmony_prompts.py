@@ -127,7 +127,9 @@ def record_tools():
     declared = harmony.DeveloperContent.new().with_instructions("Be brief.")
     history = [
         message("system", harmony.SystemContent.new().with_conversation_start_date(DATE)),
-        message("developer", declared.with_function_tools([harmony.ToolDescription(**t) for t in TOOLS])),
+        message(
+            "developer", declared.with_function_tools([harmony.ToolDescription(**t) for t in TOOLS])
+        ),
         message("user", "Hi"),
         message("assistant", "Hm").with_channel("analysis"),
         message("assistant", "Wait.").with_channel("commentary"),

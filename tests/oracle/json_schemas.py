@@ -42,7 +42,7 @@ def ref(name):
 CASES = {
     "person": (
         record(name=WORD, age={"type": "integer", "minimum": 0, "maximum": 120}, member=FLAG),
-        [{"name": "Zoë \"Z\"\n", "age": 120, "member": False}],
+        [{"name": 'Zoë "Z"\n', "age": 120, "member": False}],
     ),
     "optional fields": (
         record(optional="acd", a=DIGIT, b=FLAG, c=WORD, d=NULL),
@@ -57,10 +57,18 @@ CASES = {
         ["red", "reddish", "a\tb", 1, 1.5, None, [1, "x"], {"k": {"l": []}}],
     ),
     "narrowed enum": (
-        {"type": ["string", "integer"], "enum": ["a", "abc", 1, 2.5, 3, True], "minLength": 2, "maximum": 2},
+        {
+            "type": ["string", "integer"],
+            "enum": ["a", "abc", 1, 2.5, 3, True],
+            "minLength": 2,
+            "maximum": 2,
+        },
         ["abc", 1],
     ),
-    "const": (record(version={"const": 2}, tags={"const": ["a", {}]}), [{"version": 2, "tags": ["a", {}]}]),
+    "const": (
+        record(version={"const": 2}, tags={"const": ["a", {}]}),
+        [{"version": 2, "tags": ["a", {}]}],
+    ),
     "string length": (string(minLength=2, maxLength=4), ["ab", "😀😀😀😀", "\\\u0001"]),
     "list": (array(WORD, 2, 3), [["a", "b"], ["", "", ""]]),
     "matrix": (array(array(DIGIT, 0, 2), 1, 2), [[[]], [[1, 2], [3]]]),
@@ -68,19 +76,33 @@ CASES = {
         {"type": "array", "prefixItems": [WORD, DIGIT, FLAG], "items": False, "minItems": 2},
         [["a", 1], ["a", 1, True]],
     ),
-    "tuple with a tail": ({**array(DIGIT, 2, 4), "prefixItems": [FLAG]}, [[True, 1], [True, 1, 2, 3]]),
-    "fraction": ({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}, [0.001, 0.99999]),
+    "tuple with a tail": (
+        {**array(DIGIT, 2, 4), "prefixItems": [FLAG]},
+        [[True, 1], [True, 1, 2, 3]],
+    ),
+    "fraction": (
+        {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+        [0.001, 0.99999],
+    ),
     "numbers": (
         record(t={"type": "number", "minimum": -10.5, "maximum": 2.25}, n={"type": "number"}),
         [{"t": -10.5, "n": 1e-07}, {"t": 2.25, "n": -3}],
     ),
-    "multiples": ({"type": "integer", "multipleOf": 7, "minimum": -20, "maximum": 700}, [-14, 0, 700]),
+    "multiples": (
+        {"type": "integer", "multipleOf": 7, "minimum": -20, "maximum": 700},
+        [-14, 0, 700],
+    ),
     "nullable": (
         record(a={"anyOf": [WORD, NULL]}, b={"type": ["boolean", "null"]}),
         [{"a": None, "b": True}, {"a": "x", "b": None}],
     ),
     "overlapping branches": (
-        {"anyOf": [record(a=string(maxLength=2), b=FLAG), record(a=string(pattern="^x{1,5}$"), c=DIGIT)]},
+        {
+            "anyOf": [
+                record(a=string(maxLength=2), b=FLAG),
+                record(a=string(pattern="^x{1,5}$"), c=DIGIT),
+            ]
+        },
         [{"a": "xx", "b": True}, {"a": "xx", "c": 1}, {"a": "xxxxx", "c": 1}],
     ),
     "tagged union": (
@@ -108,7 +130,13 @@ CASES = {
     ),
     "dead ends": (
         {
-            **record(optional="bc", a=array(False, 0, 2), b=ref("loop"), c=string(minLength=3, maxLength=2), d=FLAG),
+            **record(
+                optional="bc",
+                a=array(False, 0, 2),
+                b=ref("loop"),
+                c=string(minLength=3, maxLength=2),
+                d=FLAG,
+            ),
             "$defs": {"loop": record(again=ref("loop"))},
         },
         [{"a": [], "d": True}],
@@ -121,7 +149,9 @@ CASES = {
         [{"code": "AB-12", "tag": 'a"b\n'}, {"code": "ABC-12.3", "tag": "éaéb"}],
     ),
     "dates": (
-        record(day=string(format="date"), at=string(format="date-time"), time=string(format="time")),
+        record(
+            day=string(format="date"), at=string(format="date-time"), time=string(format="time")
+        ),
         [{"day": "2000-02-29", "at": "1999-12-31T23:59:59.5+01:00", "time": "00:00:00Z"}],
     ),
     "addresses": (
@@ -134,7 +164,13 @@ CASES = {
             host=string(format="hostname", maxLength=16),
             link=string(format="uri", maxLength=30),
         ),
-        [{"mail": "a.b+c@example.org", "host": "a-b.example", "link": "https://example.org/a?b=%20#c"}],
+        [
+            {
+                "mail": "a.b+c@example.org",
+                "host": "a-b.example",
+                "link": "https://example.org/a?b=%20#c",
+            }
+        ],
     ),
     "duration": (string(format="duration", maxLength=12), ["P1Y2M3DT4H", "PT5M", "P2W"]),
 }
