@@ -15,7 +15,7 @@ namespace grammar {
 class TokenIndex;
 }
 
-/// Indexing a vocabulary takes a good part of a second, which most chats need not spend.
+/// Indexing a vocabulary takes a tenth of a second, which most chats need not spend.
 class LazyTokenIndex {
  public:
   LazyTokenIndex(const Tokenizer& tokenizer, std::vector<TokenId> marks)
