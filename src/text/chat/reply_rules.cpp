@@ -61,6 +61,9 @@ void ReplyRules::marks(Node node, const FreeText& text) {
 }
 
 void ReplyRules::json_answer(Node from) {
+  if (stop_tokens_.empty()) {
+    fail(Fault::unsupported, "the model names no stop token, so an answer in JSON could not end");
+  }
   const ResponseFormat& format = *conversation_.response_format;
   stop(answer_values_.value(
       from, grammar::read_schema({format.schema, "the response schema", format.strict}, budget())));
