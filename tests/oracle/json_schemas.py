@@ -2,7 +2,7 @@
 
 Run from the root of the checkout. Each schema comes with values that quern must be able to write.
 Those are then changed in small ways, and the changed values that jsonschema refuses are recorded as
-ones that quern must not be able to write. Every schema bounds its values, so that a sample ends.
+ones that quern must not be able to write. Most bound their values, so that a sample ends.
 """
 
 import json
@@ -124,9 +124,12 @@ CASES = {
         },
         [{"a": 4, "b": "x"}],
     ),
-    "recursion": (
-        record(value=DIGIT, next={"anyOf": [{"$ref": "#"}, NULL]}),
-        [{"value": 1, "next": {"value": 2, "next": {"value": 3, "next": None}}}],
+    "references": (
+        {
+            **record(start=ref("point"), via=array(ref("point"), 0, 2)),
+            "$defs": {"point": record(x=ref("digit"), y=ref("digit")), "digit": DIGIT},
+        },
+        [{"start": {"x": 0, "y": 9}, "via": [{"x": 1, "y": 2}]}],
     ),
     "dead ends": (
         {
@@ -177,6 +180,10 @@ CASES = {
 
 # These do not bound their values, so only random walks use them.
 OPEN_CASES = {
+    "recursion": (
+        record(value=DIGIT, next={"anyOf": [{"$ref": "#"}, NULL]}),
+        [{"value": 1, "next": {"value": 2, "next": {"value": 3, "next": None}}}],
+    ),
     "anything": ({}, [{"a": [1, -2.5, "x", None, {"": True}]}, "x"]),
     "free string": (string(minLength=1), ["a", "long " * 20]),
     "dictionary": ({"type": "object", "additionalProperties": DIGIT}, [{}, {"a": 1, "b c": 2}]),
