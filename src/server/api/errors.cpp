@@ -17,6 +17,19 @@ HttpError by_reason(const Refusal& refusal) {
   }
 }
 
+const char* param_of(BadPart::Part part, const http::Request& request) {
+  switch (part) {
+    case BadPart::Part::model: return "model";
+    case BadPart::Part::logit_bias: return "logit_bias";
+    case BadPart::Part::tools: return "tools";
+    case BadPart::Part::size: return "size";
+    case BadPart::Part::dimensions: return "dimensions";
+    case BadPart::Part::task: return "prompt_name";
+    case BadPart::Part::response_format: break;
+  }
+  return request.path == "/v1/responses" ? "text.format" : "response_format";
+}
+
 /// Anthropic's clients look for these words to decide on compacting a conversation.
 HttpError too_long(std::string_view counts) {
   return {400, fmt::format("prompt is too long: {}", counts)};
@@ -37,6 +50,8 @@ HttpError refusal_of(const std::exception_ptr& failure, const http::Request& req
     if (anthropic) {
       return too_long(fmt::format("{} tokens > {} maximum", overflow.tokens(), overflow.context()));
     }
+  } catch (const BadPart& error) {
+    param = param_of(error.part(), request);
   } catch (const FieldError& error) {
     param = error.param();
   } catch (const Error& error) {

@@ -32,7 +32,7 @@ class Field;
 class Document {
  public:
   static constexpr int kDeepest = 128;
-  static constexpr size_t kMostValues = 5'000'000;
+  static constexpr size_t kMostValues = 2'000'000;
 
   /// Fails unless `json` is an object within those limits.
   explicit Document(std::string_view json);

@@ -43,18 +43,18 @@ PaintingRequest read_request(const Field& body) {
   body["background"].one_of({"auto", "opaque"});
   const std::string_view quality = read_quality(body["quality"]);
   const int previews = body["partial_images"].optional_integer(0, kMostPreviews).value_or(0);
-  PaintingRequest request{
-      .model = std::string(body["model"].text_or("")),
-      .prompt = std::string(body["prompt"].text()),
-      .negative_prompt = body["negative_prompt"].optional_text(),
-      .pictures = body["n"].optional_integer(1, PaintingRequest::kMostPictures).value_or(1),
-      .size = read_size(body["size"]),
-      .steps = body["steps"].optional_integer(1),
-      .guidance = body["guidance_scale"].optional_number(0, kStrongestGuidance),
-      .seed = body["seed"].optional_bits(),
-      .previews = body["stream"].flag_or(false) ? previews : 0};
-  if (quality != "high") body["quality"].expected("\"auto\" or \"high\"");
-  return request;
+  return {.model = std::string(body["model"].text_or("")),
+          .prompt = std::string(body["prompt"].text()),
+          .negative_prompt = body["negative_prompt"].optional_text(),
+          .pictures = body["n"].optional_integer(1, PaintingRequest::kMostPictures).value_or(1),
+          .size = read_size(body["size"]),
+          .steps = body["steps"].optional_integer(1),
+          .share_of_steps = quality == "low"      ? 0.5F
+                            : quality == "medium" ? 0.75F
+                                                  : 1,
+          .guidance = body["guidance_scale"].optional_number(0, kStrongestGuidance),
+          .seed = body["seed"].optional_bits(),
+          .previews = body["stream"].flag_or(false) ? previews : 0};
 }
 
 class ImageAnswer final : public JobAnswer<PaintingUpdate, Pictures> {
