@@ -155,7 +155,8 @@ void execute(const ImageCommand& command) {
   if (command.latent_file) try_writing(numbered(*command.latent_file, 0, request.count));
   PictureModel model = open_picture_model(locate(command.model), command.model);
   PaintOrder order = model.prepare(std::move(request));
-  const auto painter = plan_painter(std::move(model), order, command.model);
+  const auto painter =
+      plan_painter(std::move(model), order, command.model, order.request.count == 1);
 
   PaintJob job(*painter, std::move(order));
   const Progress bar = progress_bar();

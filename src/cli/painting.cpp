@@ -29,10 +29,13 @@ PictureModel open_picture_model(const std::filesystem::path& path,
 }
 
 std::unique_ptr<Painter> plan_painter(PictureModel model, const PaintOrder& order,
-                                      const ModelArguments& arguments) {
+                                      const ModelArguments& arguments, bool once) {
   auto painter = std::make_unique<Painter>(
       std::move(model), open_painter_backends(arguments.device, arguments.backend),
-      PainterOptions{.only = &order, .memory = arguments.workload.memory, .tile = arguments.tile});
+      PainterOptions{.only = &order,
+                     .once = once,
+                     .memory = arguments.workload.memory,
+                     .tile = arguments.tile});
   for (const std::string& line : order.notes) note(line);
   if (painter->note()) note(*painter->note());
   return painter;

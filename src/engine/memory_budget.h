@@ -20,6 +20,7 @@ class MemoryBudget {
         available_(backend.available_memory()),
         bytes_(std::min(available_, cap.value_or(available_))) {}
 
+  int64_t available() const { return available_; }
   int64_t bytes() const { return bytes_; }
   /// "--memory allows 12.0 GB".
   std::string limit() const {

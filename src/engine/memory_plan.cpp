@@ -4,12 +4,13 @@
 #include <limits>
 #include <numeric>
 #include <set>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/error.h"
 #include "base/system.h"
 #include "engine/media_encoder.h"
+#include "engine/memory_budget.h"
 #include "engine/paged_cache.h"
 #include "engine/sampling.h"
 
@@ -85,8 +86,8 @@ class Planner {
         towers_(towers),
         streams_(workload.streams),
         assured_streams_(workload.serving ? 1 : streams_),
-        available_(backend.available_memory()),
-        budget_(std::min(available_, workload.memory.value_or(available_))) {
+        memory_(backend, workload.memory),
+        budget_(memory_.bytes()) {
     plan_.program.graph = network.graph;
     plan_.whole_blocks = attends_in_blocks(network.graph);
     const int64_t longest = std::max<int64_t>(workload.longest.value_or(network.context), 1);
@@ -108,7 +109,8 @@ class Planner {
     if (!fits(least)) refuse();
     int64_t set_aside = 0;  // so that the longest context does not leave room for one window only
     if (workload_.serving && fits(useful_context_)) {
-      const int64_t spare = spare_memory(plan_.footprint.total(), available_, workload_.memory);
+      const int64_t spare =
+          spare_memory(plan_.footprint.total(), memory_.available(), workload_.memory);
       budget_ = plan_.footprint.total() + spare;
       set_aside = spare / 4;
     }
@@ -174,17 +176,17 @@ class Planner {
 
   [[noreturn]] void refuse() const {
     const Footprint& needed = plan_.footprint;
-    const bool capped = budget_ < available_;
-    std::string advice = capped ? "raise --memory" : "use a smaller model or another --device";
+    std::string_view advice;
     if (needed.weights + needed.working < budget_) {
       if (workload_.context) advice = "lower --context";
       if (assured_streams_ > 1) advice = "use fewer streams or a shorter context";
     }
-    fail(Fault::out_of_memory,
-         "the model needs {} (weights {}, cache {} for {} tokens, working space {}) but {} {}: {}",
-         format_bytes(needed.total()), format_bytes(needed.weights), format_bytes(needed.cache),
-         int64_t{assured_streams_} * plan_.context, format_bytes(needed.working),
-         capped ? "--memory allows" : backend_.name() + " has only", format_bytes(budget_), advice);
+    memory_.refuse(
+        fmt::format("the model needs {} (weights {}, cache {} for {} tokens, working space {})",
+                    format_bytes(needed.total()), format_bytes(needed.weights),
+                    format_bytes(needed.cache), int64_t{assured_streams_} * plan_.context,
+                    format_bytes(needed.working)),
+        advice);
   }
 
   const Network& network_;
@@ -193,7 +195,7 @@ class Planner {
   Footprint towers_;
   int streams_;
   int assured_streams_;  // those for which there must be a whole context
-  int64_t available_;
+  MemoryBudget memory_;
   int64_t budget_;
   int most_context_ = 0;
   int useful_context_ = 0;

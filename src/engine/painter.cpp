@@ -107,11 +107,13 @@ void Painter::plan(const PainterOptions& options) {
   const bool encodes = options.only == nullptr || options.only->request.source;
   Footprint vae = vae_footprint(encodes);
   footprint_ = text_.footprint() + caption_.footprint() + transformer_.footprint() + vae;
-  if (footprint_.total() <= budget.bytes()) return;
+  if (footprint_.total() > budget.bytes()) {
+    note_ = fmt::format("the networks need {} together but {}, so they are loaded in turn",
+                        format_bytes(footprint_.total()), budget.limit());
+  }
+  takes_turns_ = note_ || options.once;
+  if (!takes_turns_) return;
 
-  takes_turns_ = true;
-  note_ = fmt::format("the networks need {} together but {}, so they are loaded in turn",
-                      format_bytes(footprint_.total()), budget.limit());
   footprint_ = {};
   for (const PaintStage stage : {PaintStage::evaluate, PaintStage::text, PaintStage::caption}) {
     const Footprint& bytes = planned(stage).footprint();

@@ -37,6 +37,8 @@ struct PainterOptions {
   PictureSize largest = kLargestPicture;  // any shape of up to this area may be asked for
   /// Plans for just this order's size and prompts instead. Only the constructor reads it.
   const PaintOrder* only = nullptr;
+  /// Only one picture will be made, so the networks take turns even where they need not.
+  bool once = false;
   std::optional<int64_t> memory;  // bytes; otherwise what the device has available
   std::optional<int> tile;        // the side of the VAE's tiles, in pixels; otherwise as needed
 };

@@ -184,6 +184,10 @@ TEST(Painter, TakesTurnsWithTheSamePicturesAndLoadsEachNetworkOnce) {
   cramped.load();
   EXPECT_EQ(paint(cramped, request), paint(roomy, request));
   EXPECT_EQ(*loads, 5);
+
+  const Painter brief(tiny_model(), backends_of(), {.largest = kLargest, .once = true});
+  EXPECT_EQ(brief.footprint().total(), cramped.footprint().total());
+  EXPECT_FALSE(brief.note());
 }
 
 class FullSizePlan : public ::testing::TestWithParam<std::string> {
