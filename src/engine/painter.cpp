@@ -37,7 +37,7 @@ int image_rows(const PictureModel& model, PictureSize size) {
                         (ZImage::kPatchSide * ZImage::kPatchSide));
 }
 
-const Footprint& larger(const Footprint& one, const Footprint& other) {
+Footprint larger(const Footprint& one, const Footprint& other) {
   return one.total() < other.total() ? other : one;
 }
 

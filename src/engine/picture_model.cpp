@@ -199,7 +199,7 @@ float PictureModel::default_shift(PictureSize size) const {
     shift = std::exp(std::lerp(config.number("base_shift", 0.5), config.number("max_shift", 1.15),
                                (patches - fewest) / (most - fewest)));
   }
-  if (!(shift > 0 && shift < 1e6)) {
+  if (std::isnan(shift) || shift <= 0 || shift > 1e6) {
     fail(Fault::bad_input, "{} gives a shift of {}: expected a positive number", config.source(),
          shift);
   }
