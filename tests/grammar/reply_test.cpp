@@ -113,11 +113,14 @@ TEST(Replies, AreBoundOnlyAfterTheReasoning) {
   for (const auto& [family, reasoning, before_answer, call, stop] : kScripts) {
     SCOPED_TRACE(call);
     const std::string opening = reasoning + before_answer;
+    const std::string answer = R"({"a": ""})" + stop;
+    const std::string unfinished = R"({"a": "")" + stop;
+    const std::string text = R"({"name": "f"} <b>)" + stop;
     const Conversation in_json{.messages = {{"user", "Hi"}}, .response_format = kFormat};
-    EXPECT_TRUE(allows(family, in_json, opening + R"({"a": ""})" + stop));
-    EXPECT_TRUE(allows(family, in_json, before_answer + R"({"a": ""})" + stop));
+    EXPECT_TRUE(allows(family, in_json, opening + answer));
+    EXPECT_TRUE(allows(family, in_json, before_answer + answer));
     EXPECT_FALSE(allows(family, in_json, opening + "Sure"));
-    EXPECT_FALSE(allows(family, in_json, opening + R"({"a": "")" + stop));
+    EXPECT_FALSE(allows(family, in_json, opening + unfinished));
     EXPECT_FALSE(allows(family, in_json, reasoning.substr(0, reasoning.find('{')) + stop));
 
     std::string wrong = call;
@@ -125,8 +128,7 @@ TEST(Replies, AreBoundOnlyAfterTheReasoning) {
     for (const ToolChoice choice : {ToolChoice::automatic, ToolChoice::required}) {
       EXPECT_TRUE(allows(family, asking({choice}), reasoning + call));
       EXPECT_FALSE(allows(family, asking({choice}), reasoning + wrong));
-      EXPECT_EQ(allows(family, asking({choice}), opening + R"({"name": "f"} <b>)" + stop),
-                choice == ToolChoice::automatic);
+      EXPECT_EQ(allows(family, asking({choice}), opening + text), choice == ToolChoice::automatic);
     }
     EXPECT_FALSE(allows(family, asking({ToolChoice::required, "fg"}), reasoning + call));
     if (!reasoning.empty()) {

@@ -94,7 +94,7 @@ class TypeWriter {
         return text_of(name) == "integer" ? "number" : text_of(name);
       });
     }
-    const std::string name = text_of(kind);
+    std::string name = text_of(kind);
     if (name == "object") return object(schema, indent);
     if (name == "string") return string(schema);
     if (name == "integer" || name == "number") return "number";

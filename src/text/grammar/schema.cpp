@@ -236,11 +236,11 @@ class SchemaReader {
       size_t position = 0;
       document_.read({part}, is_old ? "items" : "prefixItems", [&](const Json& list) {
         budget_.spend(list.size() * parts.size());
-        first_items.resize(std::max(first_items.size(), as_schemas(list).size()), other_items);
+        first_items.resize(std::max(first_items.size(), as_schemas(list)->size()), other_items);
         for (const Json& item : list) first_items[position++].push_back(&item);
       });
       document_.read({part}, is_old ? "additionalItems" : "items", [&](const Json& item) {
-        other_items.push_back(&as_schema(item));
+        other_items.push_back(as_schema(item));
         while (position < first_items.size()) first_items[position++].push_back(&item);
       });
     }
@@ -273,7 +273,7 @@ class SchemaReader {
     document_.read({&part}, "properties", [&](const Json& properties) {
       for (const auto& [name, value] : properties.get_ref<const Json::object_t&>()) {
         budget_.spend(members.others.size() + 4);
-        members[name].value.push_back(&as_schema(value));
+        members[name].value.push_back(as_schema(value));
         members[name].declared_by = &part;
       }
     });
@@ -281,7 +281,7 @@ class SchemaReader {
     if (part.contains("patternProperties")) return;
     document_.read({&part}, "additionalProperties", [&](const Json& value) {
       budget_.spend(members.named.size());
-      members.others.push_back(&as_schema(value));
+      members.others.push_back(as_schema(value));
       for (Member& member : members.named) {
         if (member.declared_by != &part) member.value.push_back(&value);
       }

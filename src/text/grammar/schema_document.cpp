@@ -38,15 +38,15 @@ bool has(const Parts& parts, const Json& schema) {
 
 }  // namespace
 
-const Json& as_schema(const Json& value) {
+const Json* as_schema(const Json& value) {
   if (!value.is_object() && !value.is_boolean()) throw Unenforceable("expected a schema");
-  return value;
+  return &value;
 }
 
-const Json& as_schemas(const Json& value) {
+const Json* as_schemas(const Json& value) {
   if (!value.is_array()) throw Unenforceable("expected a list of schemas");
   for (const Json& schema : value) as_schema(schema);
-  return value;
+  return &value;
 }
 
 std::vector<Parts> SchemaDocument::alternatives(const Parts& parts) {
@@ -93,12 +93,12 @@ bool SchemaDocument::include(const Json& schema, Branching& branching) {
     demanded.push_back(&resolve(reference.get_ref<const std::string&>()));
   });
   read({&schema}, "allOf", [&](const Json& list) {
-    for (const Json& part : as_schemas(list)) demanded.push_back(&part);
+    for (const Json& part : *as_schemas(list)) demanded.push_back(&part);
   });
   read({&schema}, "anyOf",
-       [&](const Json& list) { branching.undecided.push_back(&as_schemas(list)); });
+       [&](const Json& list) { branching.undecided.push_back(as_schemas(list)); });
   read({&schema}, "oneOf", [&](const Json& list) {
-    branching.undecided.push_back(&as_schemas(list));
+    branching.undecided.push_back(as_schemas(list));
     if (met_one_ofs_.insert(&schema).second) new_one_ofs_.push_back(&schema);
   });
   return std::ranges::all_of(demanded, [&](const Json* part) { return include(*part, branching); });
@@ -120,7 +120,7 @@ const Json& SchemaDocument::resolve(const std::string& reference) const {
     const Json::json_pointer pointer(reference.substr(1));
     if (root_.contains(pointer)) {
       budget_.spend(root_.at(pointer.parent_pointer()).size() / 8);
-      return as_schema(root_.at(pointer));
+      return *as_schema(root_.at(pointer));
     }
   }
   throw Unenforceable(fmt::format("{:?} is not in this schema", reference.substr(0, 80)));

@@ -50,8 +50,8 @@ class SchemaDocument {
   Parts new_one_ofs_;
 };
 
-/// These give `value` back, unless it is something else.
-const Json& as_schema(const Json& value);
-const Json& as_schemas(const Json& value);
+/// These point at `value`, or throw Unenforceable if it is something else.
+const Json* as_schema(const Json& value);
+const Json* as_schemas(const Json& value);
 
 }  // namespace quern::grammar

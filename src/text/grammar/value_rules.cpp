@@ -33,7 +33,7 @@ Node write_space_rule(Rules& rules) {
   const Node line = rules.literal(rule, "\n");
   const Node indented = rules.optional(line, rules.literal(line, "\n"));
   const Node more = rules.gated(indented, {.high = kDeepestIndentation - 1, .add = 1});
-  for (const Symbol blank : {' ', '\t'}) rules.edge(more, blank, blank, indented);
+  for (const uint8_t blank : std::string_view(" \t")) rules.edge(more, blank, blank, indented);
   rules[indented].returns = true;
   return rule;
 }
@@ -195,6 +195,7 @@ Node ValueRules::member(Node from, const Property& property) {
 
 Node ValueRules::other_member(Node from, const Object& object) {
   std::vector<std::string> declared;
+  declared.reserve(object.properties.size());
   for (const Property& property : object.properties) declared.push_back(property.name);
   Budget& budget = rules_.budget();
   const Automaton keys = none_of(declared, budget);
