@@ -7,7 +7,7 @@
 #include "base/terminal.h"
 #include "cli/console.h"
 #include "cli/inputs.h"
-#include "cli/json.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 namespace {

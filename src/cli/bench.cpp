@@ -9,10 +9,10 @@
 #include "cli/console.h"
 #include "cli/embedding.h"
 #include "cli/inputs.h"
-#include "cli/json.h"
 #include "cli/measurements.h"
 #include "cli/painting.h"
 #include "engine/benchmark.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include "checkpoint/hub.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/json.h"
 #include "models/registry.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 

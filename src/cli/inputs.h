@@ -5,8 +5,8 @@
 #include <string>
 
 #include "cli/commands.h"
-#include "cli/json.h"
 #include "engine/model.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 

@@ -12,9 +12,9 @@
 #include "cli/embedding.h"
 #include "cli/inputs.h"
 #include "cli/inspect_media.h"
-#include "cli/json.h"
 #include "cli/media_inputs.h"
 #include "cli/painting.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 namespace {

@@ -13,10 +13,10 @@
 #include "base/npy_writer.h"
 #include "base/terminal.h"
 #include "cli/console.h"
-#include "cli/json.h"
 #include "media/picture.h"
 #include "media/sound.h"
 #include "media/video.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 namespace {

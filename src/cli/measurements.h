@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/json.h"
 #include "engine/measurement.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 

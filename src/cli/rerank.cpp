@@ -9,7 +9,7 @@
 #include "cli/console.h"
 #include "cli/embedding.h"
 #include "cli/inputs.h"
-#include "cli/json.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 namespace {

@@ -9,9 +9,9 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/inputs.h"
-#include "cli/json.h"
 #include "cli/media_inputs.h"
 #include "engine/prompter.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/inputs.h"
-#include "cli/json.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 namespace {

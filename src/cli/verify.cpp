@@ -9,9 +9,9 @@
 #include "cli/console.h"
 #include "cli/embedding.h"
 #include "cli/inputs.h"
-#include "cli/json.h"
 #include "cli/media_inputs.h"
 #include "cli/painting.h"
+#include "text/json_writer.h"
 
 namespace quern::cli {
 namespace {

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "text/json_writer.h"
