@@ -111,7 +111,8 @@ void ToolList::add(const Field& tool, Function function) {
 }
 
 void ToolList::skip_hosted(const Field& tool, const Options& options) {
-  if (!options.note) return;
+  constexpr int kMostNotes = 8;  // so that one request cannot flood the log
+  if (!options.note || ++skipped_ > kMostNotes) return;
   options.note(fmt::format("skipping {}: quern does not run tools of the type {:?}", tool.name(),
                            tool["type"].text().substr(0, 80)));
 }

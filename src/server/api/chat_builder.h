@@ -68,7 +68,7 @@ class ToolList {
   /// `tool` is at fault if the name is taken.
   void add(const Field& tool, Function function);
   /// Logs that a tool which only a hosted API could run is left out.
-  static void skip_hosted(const Field& tool, const Options& options);
+  void skip_hosted(const Field& tool, const Options& options);
 
   // The field is at fault if the list cannot meet the choice.
   /// "auto", "none" or "required".
@@ -85,6 +85,7 @@ class ToolList {
   std::vector<Function> functions_;
   std::set<std::string> names_;
   ToolUse use_;
+  int skipped_ = 0;
 };
 
 }  // namespace quern::api

@@ -23,6 +23,7 @@ std::vector<JsonObject> content_odds(std::span<const TokenOdds> odds) {
   for (const TokenOdds& token : odds) {
     if (token.part != TokenOdds::Part::answer) continue;
     std::vector<JsonObject> alternatives;
+    alternatives.reserve(token.alternatives.size());
     for (const auto& candidate : token.alternatives) {
       alternatives.push_back(candidate_json(candidate));
     }
@@ -105,6 +106,7 @@ class ChatAnswer final : public ChoicesAnswer {
         .add("refusal", nullptr);
     if (!reply.reasoning.empty()) message.add_all(reasoning_json(reply.reasoning));
     std::vector<JsonObject> calls;
+    calls.reserve(reply.tool_calls.size());
     for (const ToolCall& call : reply.tool_calls) {
       calls.push_back(call_json({call.name, call.arguments, new_id("call_")}));
     }
@@ -121,9 +123,9 @@ class ChatAnswer final : public ChoicesAnswer {
 }  // namespace
 
 void chat_completions(const Call& call, const Field& body) {
-  GenerationRequest request = read_chat_request(body, call.options);
+  const GenerationRequest request = read_chat_request(body, call.options);
   const auto answer = std::make_shared<ChatAnswer>(call, body, request);
-  answer->follow(call.service.generate(std::move(request)));
+  answer->follow(call.service.generate(request));
 }
 
 }  // namespace quern::api

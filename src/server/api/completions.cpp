@@ -103,9 +103,9 @@ GenerationRequest read_request(const Field& body) {
 }  // namespace
 
 void completions(const Call& call, const Field& body) {
-  GenerationRequest request = read_request(body);
+  const GenerationRequest request = read_request(body);
   const auto answer = std::make_shared<CompletionAnswer>(call, body, request);
-  answer->follow(call.service.generate(std::move(request)));
+  answer->follow(call.service.generate(request));
 }
 
 }  // namespace quern::api

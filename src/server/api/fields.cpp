@@ -104,7 +104,7 @@ std::optional<int> Field::optional_integer(int least, int most) const {
 float Field::number(float least, float most) const {
   const double value = parse<double>().value_or(NAN);
   const auto rounded = static_cast<float>(std::clamp(value, -1e38, 1e38));
-  if (!(rounded >= least && rounded <= most)) {
+  if (std::isnan(rounded) || rounded < least || rounded > most) {
     expected(fmt::format("a number from {} to {}", least, most));
   }
   return rounded;

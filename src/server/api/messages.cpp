@@ -136,7 +136,7 @@ void messages(const Call& call, const Field& body) {
   request.max_tokens = read_max_tokens(body["max_tokens"].required());
   request.stop_strings = read_stop_strings(body["stop_sequences"]);
   request.prompts.emplace_back(read_messages_chat(body, call.options));
-  answer->follow(call.service.generate(std::move(request)));
+  answer->follow(call.service.generate(request));
 }
 
 void count_tokens(const Call& call, const Field& body) {

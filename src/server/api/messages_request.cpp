@@ -98,7 +98,7 @@ void read_tools(Conversation& conversation, const Field& body, const Options& op
     if (tool["type"].text_or("custom") == "custom") {
       tools.add(tool, ToolList::read_function(tool, "input_schema"));
     } else {
-      ToolList::skip_hosted(tool, options);
+      tools.skip_hosted(tool, options);
     }
   }
   const Field choice = body["tool_choice"];

@@ -218,6 +218,7 @@ class ResponseAnswer final : public BlocksAnswer {
 
   JsonObject response_json(const Outcome& outcome) const {
     std::vector<JsonObject> output;
+    output.reserve(items_done_);
     for (size_t i = 0; i < items_done_; ++i) output.push_back(item_json(blocks()[i], true));
     JsonObject json;
     json.add("id", id_)
@@ -278,13 +279,12 @@ class ResponseAnswer final : public BlocksAnswer {
 void responses(const Call& call, const Field& body) {
   ResponsesRequest request = read_responses_request(call, body);
   const auto answer = std::make_shared<ResponseAnswer>(call, body, request);
-  const std::string model = request.generation.model;
   try {
-    answer->follow(call.service.generate(std::move(request.generation)));
+    answer->follow(call.service.generate(request.generation));
   } catch (const Error& error) {
     if (error.fault() != Fault::context_overflow || !body["stream"].flag_or(false)) throw;
     // Codex knows an overflow only as a failed response.
-    answer->refuse(call.service.model(model).name,
+    answer->refuse(call.service.model(request.generation.model).name,
                    refusal_of(std::current_exception(), call.request, "input"));
   }
 }

@@ -12,6 +12,10 @@ namespace {
 
 /// The model's name for a tool, since no chat format has namespaces of a client's own.
 std::string flat_name(const Field& space, const Field& name) {
+  constexpr size_t kLongestSpace = 256;  // it is copied into each of its tools
+  if (space.text_or("").size() > kLongestSpace) {
+    space.expected(fmt::format("at most {} bytes", kLongestSpace));
+  }
   return space ? fmt::format("{}__{}", space.text(), name.text()) : std::string(name.text());
 }
 
@@ -111,7 +115,8 @@ class ToolReader {
   void read(Conversation& conversation, const Field& body) {
     for (const Field& tool : body["tools"].items()) {
       if (tool["type"].text() == "namespace") {
-        for (const Field& inner : tool["tools"].items()) add(inner, tool["name"].required());
+        const Field space = tool["name"].required();
+        for (const Field& inner : tool["tools"].items()) add(inner, space);
       } else {
         add(tool, tool["namespace"]);
       }
@@ -123,7 +128,7 @@ class ToolReader {
  private:
   void add(const Field& tool, const Field& space) {
     const std::string_view type = tool["type"].text();
-    if (type != "function" && type != "custom") return ToolList::skip_hosted(tool, options_);
+    if (type != "function" && type != "custom") return tools_.skip_hosted(tool, options_);
     ToolList::Function function = ToolList::read_function(tool, "parameters");
     const ToolIdentity identity{function.name, space.optional_text(), type == "custom"};
     if (identity.custom) take_free_text(function, tool["format"]);
