@@ -54,8 +54,8 @@ constexpr std::string_view kTemplate = R"(
   {{- '<think></think>' if enable_thinking is false -}}
 {%- endif -%})";
 
-std::string random_weights() {
-  std::mt19937 random(1);
+std::string random_weights(uint32_t seed) {
+  std::mt19937 random(seed);
   std::normal_distribution<float> normal(0, 0.2F);
   Json header;
   std::string data;
@@ -123,7 +123,7 @@ std::filesystem::path write_scripted_model(const TemporaryFolder& folder) {
                     {"num_key_value_heads", 1},    {"max_position_embeddings", kScriptedContext},
                     {"tie_word_embeddings", false}};
   folder.write("scripted/config.json", config.dump());
-  folder.write("scripted/model.safetensors", random_weights());
+  folder.write("scripted/model.safetensors", random_weights(1));
   folder.write("scripted/tokenizer.json", byte_vocabulary().dump());
   folder.write("scripted/tokenizer_config.json",
                R"({"bos_token": "<s>", "eos_token": "<|im_end|>"})");
