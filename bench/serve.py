@@ -128,6 +128,10 @@ class Client:
                         connection.close()
         for stream in streams:
             stream.parse()
+            if stream.tokens < tokens:
+                sys.exit(
+                    f"a stream ended after {stream.tokens} of {tokens} tokens: raise --context"
+                )
         return streams
 
 
@@ -162,7 +166,7 @@ def measure(client: Client, count: int, depth: int, steps: int, runs: int) -> di
     while len(windows) < runs:
         window = Window(client.run(count, depth + 1, tokens))
         if window.steps < steps:
-            tokens += steps - window.steps + steps // 16
+            tokens += steps - window.steps + steps // 16 if window.steps else 2 * tokens
         elif warm:
             windows.append(window)
         warm = True
