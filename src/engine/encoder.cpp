@@ -72,6 +72,7 @@ void Encoder::plan(std::span<const Bucket> buckets, int spans) {
                        .pages = std::vector(program_.graph.cache_groups.size(), pages),
                        .page_entries = pages};
   footprint_ = backend_.footprint(program_);
+  batch_ = program_.roomy_batch();
 }
 
 int Encoder::output_rows(const Sequence& sequence) const {
@@ -80,10 +81,7 @@ int Encoder::output_rows(const Sequence& sequence) const {
 }
 
 Executor& Encoder::load(const Progress& progress) {
-  if (!executor_) {
-    batch_ = program_.roomy_batch();
-    executor_ = backend_.load(program_, progress);
-  }
+  if (!executor_) executor_ = backend_.load(program_, progress);
   return *executor_;
 }
 
