@@ -79,15 +79,17 @@ std::string_view network_name(PaintStage stage) {
 }
 
 PainterBackends open_painter_backends(std::string_view device, const BackendOptions& options) {
-  BackendOptions exact = options;
-  exact.fp8 = false;
-  const std::shared_ptr<const Backend> usual = open_backend(device, exact);
+  BackendOptions plain = options;
+  plain.fp8 = false;
+  plain.batch_invariant = false;  // a picture's steps hold nothing else
+  const std::shared_ptr<const Backend> usual = open_backend(device, plain);
   if (!options.fp8) return {usual, usual};
   if (usual->name() != "cuda") {
     fail(Fault::unsupported, "--fp8 needs a Hopper GPU, but the device is {}: use --quantize q8",
          usual->name());
   }
-  return {usual, open_backend("cuda", options)};
+  plain.fp8 = true;
+  return {usual, open_backend("cuda", plain)};
 }
 
 Painter::Painter(PictureModel model, PainterBackends backends, const PainterOptions& options)

@@ -258,6 +258,7 @@ TEST(Images, ComeInEachFormatWholeOrStreamed) {
   const Json pair = server.post(kImages, with(request, {{"n", 2}})).body.at("data");
   const std::string first = pair.at(0).at("b64_json");
   EXPECT_EQ(decode_picture(source_of(first)).size, (PictureSize{64, 32}));
+  EXPECT_THAT(api::decode_base64(first).value(), ::testing::HasSubstr("Seed: 7"));
   EXPECT_NE(pair.at(1).at("b64_json"), first);
   EXPECT_EQ(server.post(kImages, with(request, {{"seed", 8}})).body["data"][0], pair[1]);
   EXPECT_EQ(

@@ -100,10 +100,11 @@ TEST_F(CliTools, AChoiceOverrulesTheModel) {
 TEST_F(CliTools, ASchemaComesInPlaceOrInAFile) {
   spell({"]", "2", "1", "[", "Wait."});
   const std::string schema = R"({"const": [1], "not": false})";
-  EXPECT_THAT(run({"--schema", schema}).err, HasSubstr("cannot enforce \"not\""));
   // The tag after an answer becomes the stop token.
   folder_.write("model/chat_template.jinja",
                 "f{{ messages[1].content + '<tool_call|>' if messages[1] }}");
+  EXPECT_THAT(run_quern({"run", folder_.path() / "model", "Hi", "--schema", schema}).err,
+              HasSubstr("cannot enforce \"not\""));
   for (const std::string& given : {schema, folder_.write("schema.json", schema).string()}) {
     EXPECT_EQ(run_quern({"run", folder_.path() / "model", "Hi", "--seed", "1", "--temp", "50",
                          "--schema", given, "--no-strict"})

@@ -129,6 +129,7 @@ void PictureHost::advance(PaintingTask& task) {
   const int evaluations = job_->evaluations_done();
   if (std::optional<Painting> painting = job_->advance()) {
     task.result().pictures.push_back(std::move(painting->picture));
+    task.result().settings.push_back(quern::describe(task.order, painting->seed));
     ++statistics().pictures;
   }
   if (job_->evaluations_done() > evaluations) report_step(task);

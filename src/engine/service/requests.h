@@ -165,6 +165,7 @@ struct PaintingUpdate {
 
 struct Pictures {
   std::vector<Picture> pictures;
+  std::vector<std::string> settings;  // of each, for a PNG to carry
   uint64_t seed = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/paint_order.h"
 #include "media/picture_encoding.h"
 #include "server/api/answer.h"
 #include "server/api/base64.h"
@@ -91,6 +92,7 @@ class ImageAnswer final : public JobAnswer<PaintingUpdate, Pictures> {
     for (int index = 0; index < std::ssize(painting.pictures); ++index) {
       const Picture& picture = painting.pictures[index];
       const uint64_t seed = painting.seed + index;
+      encoding_.notes = {{kSettingsKeyword, painting.settings[index]}};
       if (streamed()) {
         send_typed("image_generation.completed",
                    event_json(picture, index).add("seed", seed).add("usage", usage_json()));

@@ -19,19 +19,13 @@ struct Names {
 
 Names names_of(int status) {
   switch (status) {
-    case 401:
-      return {"invalid_request_error", "invalid_api_key", "authentication_error"};
-    case 403:
-      return {"invalid_request_error", "", "permission_error"};
+    case 401: return {"invalid_request_error", "invalid_api_key", "authentication_error"};
+    case 403: return {"invalid_request_error", "", "permission_error"};
     case 404:
-    case 405:
-      return {"invalid_request_error", "", "not_found_error"};
-    case 413:
-      return {"invalid_request_error", "request_too_large", "request_too_large"};
-    case 429:
-      return {"rate_limit_error", "rate_limit_exceeded", "rate_limit_error"};
-    case 503:
-      return {"server_error", "", "overloaded_error"};
+    case 405: return {"invalid_request_error", "", "not_found_error"};
+    case 413: return {"invalid_request_error", "request_too_large", "request_too_large"};
+    case 429: return {"rate_limit_error", "rate_limit_exceeded", "rate_limit_error"};
+    case 503: return {"server_error", "", "overloaded_error"};
     default:
       if (status >= 500) return {"server_error", "", "api_error"};
       return {"invalid_request_error", "", "invalid_request_error"};
@@ -42,19 +36,17 @@ HttpError by_fault(const Error& error) {
   switch (error.fault()) {
     case Fault::usage:
     case Fault::bad_input:
-    case Fault::unsupported:
-      return {400, error.what()};
-    case Fault::context_overflow:
-      return {400, error.what(), "", "context_length_exceeded"};
+    case Fault::unsupported: return {400, error.what()};
+    case Fault::context_overflow: return {400, error.what(), "", "context_length_exceeded"};
     case Fault::out_of_memory:
-    case Fault::cancelled:
-      return {503, error.what()};
-    default:
-      return {500, error.what()};
+    case Fault::cancelled: return {503, error.what()};
+    default: return {500, error.what()};
   }
 }
 
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+Json or_null(const std::string& text) {
+  return text.empty() ? Json() : Json(text);
+}
 
 }  // namespace
 
