@@ -83,7 +83,7 @@ class Started {
  public:
   explicit Started(Job<Update, Result> job, std::function<void(const Update&)> on_update = {})
       : job_(std::move(job)), end_(heard_->end.get_future()) {
-    job_.start({[heard = heard_, on_update](const Update& update) {
+    job_.start({[heard = heard_, on_update = std::move(on_update)](const Update& update) {
                   heard->updates.push_back(update);
                   if (on_update) on_update(update);
                 },

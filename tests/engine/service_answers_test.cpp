@@ -61,6 +61,7 @@ TEST(ServiceReplies, AreThoseOfTheCommandLine) {
   for (const char* file : {"", "wide.png", "clip.wav"}) {
     const Chat chat = asking("what is it", file);
     std::vector<MediaItem> media;
+    media.reserve(chat.media.size());
     for (const auto& [medium, source] : chat.media) {
       media.push_back(read_media(source, medium, model.network().towers, {.most_tokens = 512}));
     }

@@ -56,8 +56,11 @@ TEST(ServiceLoading, MayBeCutShort) {
     std::this_thread::sleep_for(300ms);
     return inner;
   };
-  Service({kEmbed, kRerank},
-          {.open_backend = [&](const ModelSource&) { return disguised_backend({.wrap = wrap}); }});
+  {
+    const Service brief({kEmbed, kRerank}, {.open_backend = [&](const ModelSource&) {
+                          return disguised_backend({.wrap = wrap});
+                        }});
+  }
   EXPECT_LT(loads, 2);
 }
 

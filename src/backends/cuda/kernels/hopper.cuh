@@ -188,12 +188,14 @@ QUERN_DEVICE void wgmma(float (&sums)[32][4], const uint32_t (&a)[4], uint64_t b
                    : "l"(a), "l"(b), "r"(int{accumulate}));                                \
     }                                                                                      \
   }
+// NOLINTBEGIN(bugprone-branch-clone): the check does not compare the text of assembly
 QUERN_SHARED_WGMMA(128, QUERN_64_SUMS, "%64, %65", "%66", QUERN_16_BLOCKS(0))
 QUERN_SHARED_WGMMA(240, QUERN_120_SUMS, "%120, %121", "%122", QUERN_16_BLOCKS(0),
                    QUERN_4_BLOCKS(16), QUERN_4_BLOCKS(20), QUERN_4_BLOCKS(24), QUERN_SUMS(28),
                    QUERN_SUMS(29))
 QUERN_SHARED_WGMMA(256, QUERN_128_SUMS, "%128, %129", "%130", QUERN_16_BLOCKS(0),
                    QUERN_16_BLOCKS(16))
+// NOLINTEND(bugprone-branch-clone)
 
 #undef QUERN_SHARED_WGMMA
 #undef QUERN_128_SUMS

@@ -79,7 +79,8 @@ QUERN_DEVICE void finish_group(const GroupNormParams& params, int group) {
   float2 sums = {};
   for (int block = lane_index(); block < gridDim.x; block += kWarp)
     sums += __ldcg(moments + (1 + block) * params.groups + group);
-  const float count = static_cast<float>(params.pixels) * (params.channels / params.groups);
+  const int group_size = params.channels / params.groups;
+  const float count = static_cast<float>(params.pixels) * group_size;
   const float mean = warp_sum(sums.x) / count;
   const float variance = larger(warp_sum(sums.y) / count - mean * mean, 0);
   if (lane_index() == 0)
