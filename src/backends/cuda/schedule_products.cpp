@@ -44,7 +44,7 @@ bool fits_matvec(const Device& device, WeightStore& weights, const op::Experts& 
                      matvec_shape(weights, down_stack(experts), rows, Mode::combine, router));
 }
 
-// In shallow products, storing takes long enough to be worth `hopper_gemm`'s overlap.
+// Smaller products have too few jobs, or too short ones, and `hopper_gemm` is tuned for them.
 bool is_large(const Matrix& matrix, int rows) {
   return rows >= 1024 && matrix.tiles >= 128 && matrix.columns >= 2048;
 }
