@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/progress.h"
@@ -30,6 +32,8 @@ enum class Fusion : uint8_t {
   output_clamp,    // a Clamp moves into the Norm, gated Linear or Attention before it
 };
 
+enum class CacheFormat : uint8_t { bf16, q8 };
+
 struct BackendOptions {
   int threads = 0;        // 0: every core that the process may use
   bool keep_f32 = false;  // do not round F32 matrices to bf16
@@ -37,6 +41,7 @@ struct BackendOptions {
   /// A row's results have the same bits whatever else is in its step, and however its sequence was
   /// cut into steps.
   bool batch_invariant = false;
+  CacheFormat cache = CacheFormat::bf16;
 };
 
 /// Bytes of device memory.
@@ -79,6 +84,19 @@ class Executor {
   virtual std::vector<KernelTime> profile(int plan, const Batch& batch) = 0;
   /// The most device memory that the process has held, as the system reports it.
   virtual int64_t peak_bytes() const = 0;
+
+  /// Computes the Handoff that is op `op` of a plan: it may `read` the inputs, and must `write` the
+  /// outputs, although a step is in flight.
+  using Partner = std::function<void(int plan, int op, const Batch& batch)>;
+  /// `submit` and `profile` will call `partner` at each Handoff, once the ops before it are under
+  /// way. Such steps must be collected one at a time.
+  void hand_off_to(Partner partner) { partner_ = std::move(partner); }
+
+ protected:
+  void hand_off(int plan, int op, const Batch& batch) const { partner_(plan, op, batch); }
+
+ private:
+  Partner partner_;
 };
 
 /// A device and the kernels for it.
@@ -90,7 +108,11 @@ class Backend {
   virtual std::string name() const = 0;
   /// For people: "NVIDIA H100 80GB HBM3", "AVX2, 8 threads".
   virtual std::string description() const = 0;
+  /// A model that is too large for a GPU may spill onto the CPU.
+  virtual bool is_gpu() const { return false; }
   virtual int64_t available_memory() const = 0;
+  /// Device memory that the process takes beside any footprint: the driver's, kernels and staging.
+  virtual int64_t overhead() const { return 0; }
   /// Times a large read of device memory, in bytes a second.
   virtual double measure_bandwidth() const = 0;
   /// The most tokens worth putting into one step.

@@ -88,6 +88,7 @@ std::string describe(const Graph& graph, const Op& op) {
           [](const op::Experts& experts) { return with_fusions(experts, "experts"); },
           [](const op::Narrow&) -> Name { return "narrow"; },
           [](const op::Pool&) -> Name { return "pool"; },
+          [](const op::Handoff&) -> Name { return "handoff"; },
       },
       op);
 }

@@ -25,7 +25,8 @@ struct Value {
 struct Cache {
   int kv_heads = 0;
   int head_size = 0;
-  int group = 0;  // indexes Graph::cache_groups
+  int group = 0;           // indexes Graph::cache_groups
+  bool elsewhere = false;  // another device keeps it
 };
 
 /// Caches that look equally far back share one page table.

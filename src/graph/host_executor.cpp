@@ -24,6 +24,7 @@ double seconds_of(const Work& work) {
 
 // Attention stores its keys even when no query is wanted.
 Rows rows_of_work(const Graph& graph, const Op& op) {
+  if (std::holds_alternative<op::Handoff>(op)) return Rows::tokens;
   const auto* attention = std::get_if<op::Attention>(&op);
   return attention != nullptr && attention->key ? Rows::tokens
                                                 : graph.values[outputs_of(op)[0]].rows;

@@ -22,6 +22,8 @@ void for_each_input(Typed& op, Use use) {
     use(op.query);
     use_any(op.key);
     use_any(op.value);
+  } else if constexpr (std::is_same_v<T, op::Handoff>) {
+    for (auto& input : op.inputs) use(input);
   } else if constexpr (requires { op.left; }) {
     use(op.left);
     use(op.right);
@@ -91,6 +93,7 @@ std::vector<ValueId> outputs_of(const Op& op) {
                           return add.next ? std::vector{add.output, add.next->output}
                                           : std::vector{add.output};
                         },
+                        [](const op::Handoff& handoff) { return handoff.outputs; },
                         [](const auto& other) { return std::vector{other.output}; },
                     },
                     op);

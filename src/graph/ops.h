@@ -326,12 +326,18 @@ struct Pool {
   ValueId output = 0;
 };
 
+/// Stands for a run of ops that another device computes. See Executor::hand_off_to.
+struct Handoff {
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+};
+
 }  // namespace op
 
 using Op = std::variant<op::Embed, op::Supply, op::Norm, op::Affine, op::Rotate, op::Activate,
                         op::Apply, op::Clamp, op::Scale, op::Multiply, op::Modulate, op::Add,
                         op::Linear, op::Convolve, op::Filter, op::Enlarge, op::GroupNorm,
-                        op::Attention, op::Experts, op::Narrow, op::Pool>;
+                        op::Attention, op::Experts, op::Narrow, op::Pool, op::Handoff>;
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);

@@ -17,6 +17,14 @@ bool Bucket::holds(const Batch& batch) const {
   return batch.rows(Rows::tokens) <= tokens && batch.rows(Rows::wanted) <= wanted;
 }
 
+std::optional<int> Program::visit_of(const Op& op) const {
+  const std::vector<WeightId> read = weights_of(op);
+  for (int visit = 0; visit < std::ssize(visits); ++visit) {
+    if (std::ranges::find_first_of(read, visits[visit]) != read.end()) return visit;
+  }
+  return {};
+}
+
 int64_t Program::arena_bytes() const {
   int64_t bytes = 0;
   for (const Plan& plan : plans) bytes = std::max(bytes, plan.arena_bytes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -54,7 +55,16 @@ struct Program {
   Graph graph;
   std::vector<Plan> plans;
   Capacity capacity;
+  /// Matrices that stay in their files. They come to the device in sets, for each step that reads
+  /// them, and the sets take turns in one room. A plan reads all sets or none, in this order, and
+  /// has finished with one before it reads the next. An op's matrices are in one set or in none.
+  std::vector<std::vector<WeightId>> visits;
 
+  int pages_of(const Cache& cache) const {
+    return cache.elsewhere ? 0 : capacity.pages[cache.group];
+  }
+  /// The visit whose matrices an op reads, if any.
+  std::optional<int> visit_of(const Op& op) const;
   /// Plans take turns in one arena.
   int64_t arena_bytes() const;
   /// The most that any plan holds.

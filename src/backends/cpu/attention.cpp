@@ -21,7 +21,7 @@ HeadLayout head_layout(const Setup& setup, const Cache& cache) {
 }
 
 int64_t bytes_of(const Setup& setup, const Cache& cache) {
-  return int64_t{setup.program.capacity.pages[cache.group]} * cache.kv_heads *
+  return int64_t{setup.program.pages_of(cache)} * cache.kv_heads *
          head_layout(setup, cache).elements() * int64_t{sizeof(uint16_t)};
 }
 

@@ -45,6 +45,7 @@ Footprint CpuExecutor::footprint(const Setup& setup) {
 
 void CpuExecutor::compute(int plan, int op, const Batch& batch) {
   plan_ = plan;
+  op_ = op;
   batch_ = &batch;
   std::visit([this](const auto& typed) { run(typed); }, program().plans[plan].ops[op]);
 }

@@ -47,6 +47,7 @@ class CpuExecutor final : public HostExecutor {
   void run(const op::Experts& op);
   void run(const op::Narrow& op);
   void run(const op::Pool& op);
+  void run(const op::Handoff& /*op*/) { hand_off(plan_, op_, *batch_); }
 
   /// The cosines and sines for one row of a rotation, computed if they are not at hand.
   const float* turn(const op::Rotate& op, Turns& turns, int index);
@@ -76,6 +77,7 @@ class CpuExecutor final : public HostExecutor {
   std::map<std::pair<WeightId, decltype(Rope::axis_ends)>, Turns> turns_;
   std::vector<Projector::Output> outputs_;
   int plan_ = 0;
+  int op_ = 0;
   const Batch* batch_ = nullptr;
 };
 

@@ -21,6 +21,8 @@ class Scheduler {
  private:
   using CostOf = std::function<Cost(const Batch&)>;
 
+  void add_op(const op::Handoff& /*op*/) { previous_ = {}; }
+
   void add_op(const op::Embed& op);
   void add_op(const op::Supply& op);
   void add_op(const op::Norm& op);

@@ -35,7 +35,7 @@ Workspace::Workspace(const Program& program, const Device& device, Carver& memor
     ports.push_back({memory.take(row_bytes * program.most_rows(value.rows)), row_bytes});
   }
   for (const Cache& cache : program.graph.caches) {
-    const int64_t rows = int64_t{program.capacity.pages[cache.group]} * cache.kv_heads * kPageSize;
+    const int64_t rows = int64_t{program.pages_of(cache)} * cache.kv_heads * kPageSize;
     const int64_t bytes = rows * padded_head_size(cache.head_size) * 2;
     caches.push_back({memory.take(bytes), memory.take(bytes)});
     cache_bytes += 2 * bytes;

@@ -12,12 +12,12 @@ ReferenceExecutor::ReferenceExecutor(const Program& program, int threads)
 }
 
 int64_t ReferenceExecutor::cache_floats(const Program& program, const Cache& cache) {
-  return int64_t{program.capacity.pages[cache.group]} * kPageSize * 2 * cache.kv_heads *
-         cache.head_size;
+  return int64_t{program.pages_of(cache)} * kPageSize * 2 * cache.kv_heads * cache.head_size;
 }
 
 void ReferenceExecutor::compute(int plan, int op, const Batch& batch) {
   plan_ = plan;
+  op_ = op;
   batch_ = &batch;
   std::visit([this](const auto& typed) { run(typed); }, program().plans[plan].ops[op]);
 }

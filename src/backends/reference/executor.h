@@ -21,6 +21,8 @@ class ReferenceExecutor final : public HostExecutor {
 
   void compute(int plan, int op, const Batch& batch) override;
 
+  void run(const op::Handoff& /*op*/) { hand_off(plan_, op_, *batch_); }
+
   // In row_ops.cpp.
   void run(const op::Embed& op);
   void run(const op::Supply& op);
@@ -61,7 +63,8 @@ class ReferenceExecutor final : public HostExecutor {
 
   int threads_;
   std::vector<std::unique_ptr<float[]>> caches_;
-  int plan_ = 0;                  // of the op at hand
+  int plan_ = 0;  // of the op at hand
+  int op_ = 0;
   const Batch* batch_ = nullptr;  // likewise
 };
 
