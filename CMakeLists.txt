@@ -26,7 +26,7 @@ include(cmake/targets.cmake)
 
 # From the bottom layer up.
 foreach(layer base checkpoint checkpoint/hub text media graph models backends/reference
-              backends/cpu engine server cli)
+              backends/cpu backends/gpu engine server cli)
   add_subdirectory(src/${layer})
 endforeach()
 if(QUERN_CUDA)

@@ -19,6 +19,7 @@ const std::vector<std::vector<std::string>> kLayers = {
     {"base"},
     {"checkpoint", "text", "media"},
     {"graph"},
+    {"backends/gpu"},
     {"models", "backends/reference", "backends/cpu", "backends/cuda", "backends/vulkan"},
     {"engine"},
     {"server"},

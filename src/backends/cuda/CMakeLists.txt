@@ -17,7 +17,6 @@ add_library(quern-cuda MODULE
   schedule_attention.cpp
   schedule_products.cpp
   schedule_rows.cpp
-  step_input.cpp
   weights.cpp
   workspace.cpp
   kernels/append.cu
@@ -38,7 +37,7 @@ add_library(quern-cuda MODULE
   kernels/sampler.cu
   kernels/strips.cu
   kernels/sum_splits.cu)
-target_link_libraries(quern-cuda PRIVATE quern_graph CUDA::cudart_static)
+target_link_libraries(quern-cuda PRIVATE quern_gpu CUDA::cudart_static)
 target_link_options(quern-cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 
 if(CMAKE_CUDA_ARCHITECTURES MATCHES "90")

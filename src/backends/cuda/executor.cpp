@@ -5,7 +5,7 @@
 
 #include "backends/cuda/kernels/probes.h"
 #include "backends/cuda/schedule.h"
-#include "backends/cuda/step_input.h"
+#include "backends/gpu/step_input.h"
 #include "base/error.h"
 
 namespace quern::cuda {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/kernels/step.h"
+#include "backends/gpu/step.h"
 #include "backends/cuda/weights.h"
 #include "backends/cuda/workspace.h"
 #include "graph/backend.h"

@@ -8,7 +8,7 @@
 #include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/matmul.h"
 #include "backends/cuda/schedule.h"
-#include "backends/cuda/step_input.h"
+#include "backends/gpu/step_input.h"
 
 namespace quern::cuda {
 

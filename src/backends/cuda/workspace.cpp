@@ -2,7 +2,7 @@
 
 #include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/routing.h"
-#include "backends/cuda/step_input.h"
+#include "backends/gpu/step_input.h"
 
 namespace quern::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "backends/cuda/kernels/rows.h"
-#include "backends/cuda/kernels/step.h"
+#include "backends/gpu/step.h"
 #include "graph/ops.h"
 
 namespace quern::cuda {

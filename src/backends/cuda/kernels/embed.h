@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/matrix.h"
-#include "backends/cuda/kernels/step.h"
+#include "backends/gpu/step.h"
 
 namespace quern::cuda {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/launch.h"
-#include "backends/cuda/kernels/step.h"
+#include "backends/gpu/step.h"
 #include "graph/ops.h"
 
 namespace quern::cuda {

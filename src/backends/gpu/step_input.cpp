@@ -1,12 +1,12 @@
-#include "backends/cuda/step_input.h"
+#include "backends/gpu/step_input.h"
 
 #include <algorithm>
 
-#include "backends/cuda/resources.h"
+#include "backends/gpu/carver.h"
 #include "base/error.h"
 #include "base/threads.h"
 
-namespace quern::cuda {
+namespace quern {
 namespace {
 
 constexpr int64_t kAlignment = 16;
@@ -166,4 +166,4 @@ int64_t step_capacity(const Program& program) {
   return bytes;
 }
 
-}  // namespace quern::cuda
+}  // namespace quern

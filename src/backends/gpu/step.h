@@ -4,7 +4,7 @@
 
 #include "graph/batch.h"
 
-namespace quern::cuda {
+namespace quern {
 
 struct StepCounts {
   int tokens;
@@ -44,4 +44,4 @@ struct Step {
   }
 };
 
-}  // namespace quern::cuda
+}  // namespace quern

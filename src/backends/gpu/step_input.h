@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "backends/cuda/kernels/step.h"
+#include "backends/gpu/step.h"
 #include "graph/program.h"
 
-namespace quern::cuda {
+namespace quern {
 
 /// Where the parts of one plan's batches lie when their bytes start at `base`.
 class StepInput {
@@ -49,4 +49,4 @@ class StepInput {
 /// The most bytes that a batch of any plan takes.
 int64_t step_capacity(const Program& program);
 
-}  // namespace quern::cuda
+}  // namespace quern

@@ -1,0 +1,2 @@
+# What the host does alike for every kind of GPU.
+quern_library(gpu step_input.cpp USES quern_graph)
