@@ -1,7 +1,18 @@
 find_package(CLI11 REQUIRED)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
+set(option_sources
+  options/arguments.cpp
+  options/common.cpp
+  options/image.cpp
+  options/models.cpp
+  options/serve.cpp
+  options/text.cpp
+  options/vectors.cpp
+  parse.cpp)
+
 add_executable(quern
+  ${option_sources}
   answer.cpp
   bench.cpp
   bench_embedder.cpp
@@ -21,7 +32,6 @@ add_executable(quern
   measurements.cpp
   media_inputs.cpp
   painting.cpp
-  parse.cpp
   rerank.cpp
   run.cpp
   score.cpp
@@ -34,7 +44,7 @@ add_executable(quern
 target_link_libraries(quern PRIVATE
   quern_engine quern_hub quern_media quern_server
   CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::libedit)
-# CLI11 takes far longer to optimize than it ever takes to run.
-set_source_files_properties(parse.cpp PROPERTIES
-  COMPILE_OPTIONS -O0
+# Parsing takes far longer to optimize than it ever takes to run.
+set_source_files_properties(${option_sources} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(options/arguments.cpp PROPERTIES
   COMPILE_DEFINITIONS QUERN_VERSION="${PROJECT_VERSION}")

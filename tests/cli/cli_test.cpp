@@ -82,7 +82,8 @@ TEST_F(Cli, GivesHelpAndItsVersion) {
   for (const std::string command : {"run", "score", "inspect", "verify", "bench"}) {
     const Result help = run_quern({command, "--help"});
     EXPECT_EQ(help.code, 0);
-    for (const char* flag : {"--device", "--threads", "--context", "--memory", "--deterministic"}) {
+    for (const char* flag :
+         {"--device", "--threads", "--context", "--memory", "--cache", "--deterministic"}) {
       EXPECT_THAT(help.out, HasSubstr(flag)) << command;
     }
   }
