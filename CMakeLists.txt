@@ -3,6 +3,7 @@ project(quern VERSION 0.1.0 LANGUAGES CXX)
 
 option(QUERN_TESTS "Build the tests and the benchmark tools" ON)
 option(QUERN_CUDA "Build the CUDA backend" OFF)
+option(QUERN_CUDA_PTX "With CUDA, also build the general path as compute_80 PTX" ON)
 option(QUERN_DOWNLOADS "Download models by name, with libcurl" ON)
 option(QUERN_NATIVE "Compile CPU kernels for this machine's instruction set alone" OFF)
 set(QUERN_OUTPUT ${PROJECT_BINARY_DIR} CACHE PATH "The folder that receives bin/ and lib/")

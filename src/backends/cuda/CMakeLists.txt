@@ -8,8 +8,7 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 
-# Opened at run time, so that the same build starts on a machine without a GPU.
-add_library(quern-cuda MODULE
+add_library(quern_cuda_host OBJECT
   backend.cpp
   executor.cpp
   resources.cpp
@@ -19,12 +18,15 @@ add_library(quern-cuda MODULE
   schedule_rows.cpp
   weights.cpp
   workspace.cpp
+  kernels/launch.cpp)
+target_link_libraries(quern_cuda_host PUBLIC quern_gpu CUDA::cudart_static)
+
+set(kernels
   kernels/append.cu
   kernels/decode_attention.cu
   kernels/embed.cu
   kernels/fp8.cu
   kernels/gemm.cu
-  kernels/launch.cpp
   kernels/matvec.cu
   kernels/normalize.cu
   kernels/odds.cu
@@ -37,8 +39,6 @@ add_library(quern-cuda MODULE
   kernels/sampler.cu
   kernels/strips.cu
   kernels/sum_splits.cu)
-target_link_libraries(quern-cuda PRIVATE quern_gpu CUDA::cudart_static)
-target_link_options(quern-cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 
 if(CMAKE_CUDA_ARCHITECTURES MATCHES "90")
   add_library(quern_hopper OBJECT
@@ -50,5 +50,20 @@ if(CMAKE_CUDA_ARCHITECTURES MATCHES "90")
   set_target_properties(quern_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
   target_compile_definitions(quern_hopper PUBLIC QUERN_HOPPER_KERNELS)
   target_link_libraries(quern_hopper PRIVATE quern_graph CUDA::toolkit)
-  target_link_libraries(quern-cuda PRIVATE quern_hopper)
+  target_link_libraries(quern_cuda_host PRIVATE quern_hopper)
+  target_sources(quern_cuda_host INTERFACE $<TARGET_OBJECTS:quern_hopper>)
+endif()
+
+# Opened at run time, so that the same build starts on a machine without a GPU.
+function(cuda_module name architectures)
+  add_library(${name} MODULE ${kernels})
+  set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${architectures}" DEFINE_SYMBOL "")
+  target_link_libraries(${name} PRIVATE quern_cuda_host)
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+endfunction()
+
+cuda_module(quern-cuda "${CMAKE_CUDA_ARCHITECTURES}")
+cuda_module(quern-cuda-ptx 80-virtual)
+if(NOT QUERN_CUDA_PTX)
+  set_target_properties(quern-cuda-ptx PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

@@ -2,6 +2,7 @@
 #include "graph/backend.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "backends/cuda/executor.h"
 #include "backends/cuda/kernels/attention.h"
@@ -19,6 +20,9 @@ namespace {
 
 using Reason = std::optional<std::string>;
 
+constexpr int kGeneralSharedBytes = 99 << 10;  // what every gaming card has
+constexpr int64_t kLoadingBytes = 256 << 20;   // for kernels, graphs and staging
+
 cudaDeviceProp find_gpu() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
@@ -29,26 +33,23 @@ cudaDeviceProp find_gpu() {
     fail(Fault::unsupported, "found no NVIDIA GPU: {}", cudaGetErrorString(status));
   cudaDeviceProp gpu{};
   check(cudaGetDeviceProperties(&gpu, 0), "describe the GPU");
-  const int architecture = gpu.major * 10 + gpu.minor;
   if (gpu.major < 8)
-    fail(Fault::unsupported, "{} is sm_{}, but quern needs sm_80 or later", gpu.name, architecture);
+    fail(Fault::unsupported, "{} is sm_{}{}, but quern needs sm_80 or later", gpu.name, gpu.major,
+         gpu.minor);
   check(cudaSetDevice(0), "open the GPU");
-  if (compiled_architecture() == 0) {
-    fail(Fault::unsupported,
-         "this build has no code for {}; rebuild with CMAKE_CUDA_ARCHITECTURES={}", gpu.name,
-         architecture);
-  }
   return gpu;
 }
 
 Device limits_of(const cudaDeviceProp& gpu, const BackendOptions& options) {
-  Device device{gpu.multiProcessorCount, static_cast<int>(gpu.sharedMemPerBlockOptin)};
-  if (environment("QUERN_CUDA_GENERAL").value_or("0") != "0") {
-    device.shared_bytes = std::min(device.shared_bytes, 99 << 10);  // what every gaming card has
-  } else {
-    device.overlap = compiled_architecture() >= 90;
-    device.hopper = kHopperKernels && gpu.major == 9;
+  const int architecture = compiled_architecture();
+  if (architecture == 0) {
+    fail(Fault::unsupported, "this build has no code for {}; rebuild with CUDAARCHS={}{}", gpu.name,
+         gpu.major, gpu.minor);
   }
+  Device device{gpu.multiProcessorCount, static_cast<int>(gpu.sharedMemPerBlockOptin)};
+  device.overlap = architecture == 90;
+  device.hopper = kHopperKernels && architecture == 90 && gpu.major == 9;
+  if (!device.hopper) device.shared_bytes = std::min(device.shared_bytes, kGeneralSharedBytes);
   if (options.fp8 && !device.hopper)
     fail(Fault::unsupported, "FP8 needs quern's Hopper kernels, which are not in use on {}",
          gpu.name);
@@ -56,6 +57,7 @@ Device limits_of(const cudaDeviceProp& gpu, const BackendOptions& options) {
     fail(Fault::unsupported, "FP8 cannot be combined with deterministic results");
   device.fp8 = options.fp8;
   device.batch_invariant = options.batch_invariant;
+  device.q8_cache = options.cache == CacheFormat::q8;
   return device;
 }
 
@@ -100,23 +102,39 @@ bool norms_whole_rows(const Graph& graph, const op::Add& add) {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(const BackendOptions& options)
-      : options_(options), gpu_(find_gpu()), device_(limits_of(gpu_, options)) {
+  CudaBackend(const BackendOptions& options, bool from_ptx)
+      : options_(options),
+        from_ptx_(from_ptx),
+        gpu_(find_gpu()),
+        device_(limits_of(gpu_, options)) {
     if (options_.threads <= 0) options_.threads = default_thread_count();
   }
 
   std::string name() const override { return "cuda"; }
-  std::string description() const override { return gpu_.name; }
+  std::string description() const override {
+    if (!from_ptx_) return gpu_.name;
+    return fmt::format("{}, general path from compute_{} PTX", gpu_.name, compiled_architecture());
+  }
+  bool is_gpu() const override { return true; }
   int step_tokens() const override { return 8192; }
   int encoder_step_tokens() const override { return 32768; }
   Precision activation_precision() const override { return Precision::bf16; }
 
   int64_t available_memory() const override {
-    constexpr int64_t kReserved = 256 << 20;  // for kernels, graphs and staging
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total), "report its memory");
-    return std::max<int64_t>(static_cast<int64_t>(free) - kReserved, 0);
+    return std::max<int64_t>(static_cast<int64_t>(free) - kLoadingBytes, 0);
+  }
+
+  // The runtime cannot tell this process's memory from another's. Most of a context is a stack for
+  // each thread that the card can hold.
+  int64_t overhead() const override {
+    constexpr int64_t kContextBytes = 96 << 20;
+    constexpr int64_t kThreadBytes = 2 << 10;
+    return kContextBytes +
+           kThreadBytes * gpu_.multiProcessorCount * gpu_.maxThreadsPerMultiProcessor +
+           kLoadingBytes;
   }
 
   double measure_bandwidth() const override {
@@ -208,14 +226,38 @@ class CudaBackend final : public Backend {
 
  private:
   BackendOptions options_;
+  bool from_ptx_;
   cudaDeviceProp gpu_;
   Device device_;
 };
 
+// The driver would rather take machine code than PTX, so the PTX is in a module of its own. That
+// one also serves a GPU that this one has no code for.
+Backend* open(const BackendOptions& options) {
+  find_gpu();
+  const bool forced = environment("QUERN_CUDA_GENERAL").value_or("0") != "0";
+  const auto module = binary_folder() / "libquern-cuda-ptx.so";
+  if ((forced || compiled_architecture() == 0) && std::filesystem::exists(module))
+    return reinterpret_cast<BackendEntry>(load_symbol(module, "quern_open_ptx_backend"))(&options);
+  if (forced) {
+    fail(Fault::unsupported, "QUERN_CUDA_GENERAL needs {}, which is missing: build quern-cuda-ptx",
+         module.string());
+  }
+  return new CudaBackend(options, false);
+}
+
 }  // namespace
 }  // namespace quern::cuda
 
-extern "C" __attribute__((visibility("default"))) quern::Backend* quern_open_backend(
+extern "C" {
+
+__attribute__((visibility("default"))) quern::Backend* quern_open_backend(
     const quern::BackendOptions* options) {
-  return new quern::cuda::CudaBackend(*options);
+  return quern::cuda::open(*options);
+}
+
+__attribute__((visibility("default"))) quern::Backend* quern_open_ptx_backend(
+    const quern::BackendOptions* options) {
+  return new quern::cuda::CudaBackend(*options, true);
+}
 }

@@ -25,6 +25,7 @@ void Scheduler::add_op(const op::Attention& op) {
                                .sinks = vector(op.sinks),
                                .relative_keys = vector(op.relative_keys),
                                .cap = op.cap.value_or(0),
+                               .q8 = workspace_.q8_caches,
                                .key_cache = workspace_.caches[op.cache].first,
                                .value_cache = workspace_.caches[op.cache].second,
                                .cache_pages = program_.capacity.pages[cache.group],
@@ -56,7 +57,7 @@ void Scheduler::add_row_attention(AttentionParams params) {
   }
   if (!device_.batch_invariant)
     params.partials = scratch_.take(plan_decode_splits(device_, params));
-  add(decode_attention, params, "", op_cost());
+  add(decode_attention, params, "", attention_cost());
   previous_.stored_keys = params.key.values.data != nullptr;
 }
 
@@ -65,12 +66,12 @@ void Scheduler::add_span_attention(AttentionParams params) {
   bool prepares_queries = false;
   if constexpr (kHopperKernels) {
     const int size = params.head_size;
-    if (device_.hopper && size <= kLargestNarrowHead) kernel = hopper_attention;
+    const bool hopper = device_.hopper && !params.q8;
+    if (hopper && size <= kLargestNarrowHead) kernel = hopper_attention;
     // A short step is done before the wide kernel would have prepared its queries.
     // Its pairs of pages also start where a tile's window does, which differs between batches.
-    prepares_queries = device_.hopper && !device_.batch_invariant &&
-                       params.rows.capacity > kShortStep && size >= kLargestNarrowHead &&
-                       size == padded_head_size(size);
+    prepares_queries = hopper && !device_.batch_invariant && params.rows.capacity > kShortStep &&
+                       size >= kLargestNarrowHead && size == padded_head_size(size);
     if (prepares_queries) kernel = hopper_wide_attention;
     params.values_in_place = prepares_queries && graph_.whole_sequences &&
                              params.value.norm.gain == nullptr &&
@@ -80,7 +81,16 @@ void Scheduler::add_span_attention(AttentionParams params) {
     params.queries =
         scratch_rows(params.rows.capacity, params.heads * padded_head_size(params.head_size)).data;
   if (!prepares_queries || params.key.values.data != nullptr) add(append, params, "append");
-  add(kernel, params, "", op_cost());
+  add(kernel, params, "", attention_cost());
+}
+
+Scheduler::CostOf Scheduler::attention_cost() const {
+  const double share_of_bf16 =
+      1.0 * cache_page_bytes(kQ8Group, workspace_.q8_caches) / cache_page_bytes(kQ8Group, false);
+  return [share_of_bf16, in_bf16 = op_cost()](const Batch& batch) {
+    const Cost cost = in_bf16(batch);
+    return Cost{cost.bytes * share_of_bf16, cost.flops};
+  };
 }
 
 HeadInput Scheduler::head_input(std::optional<ValueId> value, const HeadTransform& transform) {

@@ -109,7 +109,7 @@ bool Scheduler::add_fp8_product(const op::Linear& op, const Epilogue& epilogue) 
     return false;
   Stack stack = stack_of(op);
   stack.fp8 = true;
-  LargeGemmParams params{.matrix = WeightStore(graph_, false, nullptr).matrix(stack),
+  LargeGemmParams params{.matrix = weights_.shape(stack),
                          .windows = {{1, count.capacity}, columns},
                          .rows = count,
                          .epilogue = epilogue};
@@ -315,11 +315,12 @@ void Scheduler::add_gemm(GemmParams params, const std::string& part, CostOf cost
       room = device_.multiprocessors;
     }
   }
-  if (device_.batch_invariant) {
-    (2 * blocks <= room ? params.splits : params.parts) =
-        params.blocks == nullptr ? invariant_splits(matrix) : 1;
-  } else {
+  if (!device_.batch_invariant) {
     params.splits = splits_to_fill(matrix, room, blocks);
+  } else if (params.blocks == nullptr && 2 * blocks <= room) {
+    params.splits = invariant_splits(matrix);
+  } else if (params.blocks == nullptr) {
+    params.parts = invariant_splits(matrix);
   }
   if (params.splits == 1) return add(kernel, params, part, std::move(cost));
   const int64_t rows = int64_t{params.block_capacity} * params.block_rows;

@@ -68,6 +68,7 @@ class Scheduler {
   bool next_reads_settled_keys() const;
   void add_row_attention(AttentionParams params);
   void add_span_attention(AttentionParams params);
+  CostOf attention_cost() const;
   HeadInput head_input(std::optional<ValueId> value, const HeadTransform& transform);
 
   template <typename Params>

@@ -89,24 +89,25 @@ int WeightStore::tile_count(const Stack& stack) const {
   return tiles;
 }
 
+Matrix WeightStore::shape(const Stack& stack) const {
+  const Weight& weight = graph_.weights[stack.parts[0].weight];
+  const auto columns = static_cast<int>(weight.columns);
+  return {.format = stack.fp8 ? Format{Codes::e4m3, Scales::none, kTileRows * kSlabRowBytes}
+                              : format_of(weight.encoding, keep_f32_),
+          .experts = static_cast<int>(weight.matrices),
+          .tiles = tile_count(stack),
+          .slabs = ceil_div(columns, stack.fp8 ? kSlabRowBytes : kSlabColumns),
+          .columns = columns};
+}
+
 Matrix WeightStore::matrix(const Stack& stack) {
   Key key{{}, stack.alternating, stack.fp8};
   for (const Projection& part : stack.parts) key.ids.push_back(part.weight);
   const auto [entry, added] = matrices_.try_emplace(key);
   Matrix& matrix = entry->second;
   if (added) {
-    const Weight& weight = graph_.weights[key.ids[0]];
-    const auto columns = static_cast<int>(weight.columns);
-    matrix = {.format = format_of(weight.encoding, keep_f32_),
-              .experts = static_cast<int>(weight.matrices),
-              .tiles = tile_count(stack),
-              .slabs = ceil_div(columns, kSlabColumns),
-              .columns = columns};
-    if (stack.fp8) {
-      matrix.format = {Codes::e4m3, Scales::none, kTileRows * kSlabRowBytes};
-      matrix.slabs = ceil_div(columns, kSlabRowBytes);
-      matrix.row_scales = memory_.take<float>(int64_t{matrix.tiles} * kTileRows);
-    }
+    matrix = shape(stack);
+    if (stack.fp8) matrix.row_scales = memory_.take<float>(int64_t{matrix.tiles} * kTileRows);
     matrix.data = memory_.take(matrix.tile_bytes() * matrix.tiles * matrix.experts);
   }
   return matrix;

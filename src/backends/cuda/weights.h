@@ -24,6 +24,8 @@ class WeightStore {
  public:
   WeightStore(const Graph& graph, bool keep_f32, uint8_t* base);
 
+  /// What `matrix` would give, without a place.
+  Matrix shape(const Stack& stack) const;
   Matrix matrix(const Stack& stack);
   /// f32, in the order of the matrix's rows. Null when no part has a bias.
   const float* bias(const Stack& stack);

@@ -26,7 +26,9 @@ Workspace::Workspace(const Program& program, const Device& device, Carver& memor
       surveys(memory.take<LogitSurvey>(int64_t{program.most_rows(Rows::wanted)} *
                                        sampler_blocks(vocabulary_of(program)))),
       drawn_tokens(memory.take<int32_t>(program.most_rows(Rows::wanted))),
-      arena(memory.take(program.arena_bytes())) {
+      arena(memory.take(program.arena_bytes())),
+      // Layers take turns in the caches of whole sequences, so there is little to save.
+      q8_caches(device.q8_cache && !program.graph.whole_sequences) {
   for (const Op& op : program.graph.ops) {
     const auto* supply = std::get_if<op::Supply>(&op);
     if (supply == nullptr) continue;
@@ -35,8 +37,8 @@ Workspace::Workspace(const Program& program, const Device& device, Carver& memor
     ports.push_back({memory.take(row_bytes * program.most_rows(value.rows)), row_bytes});
   }
   for (const Cache& cache : program.graph.caches) {
-    const int64_t rows = int64_t{program.pages_of(cache)} * cache.kv_heads * kPageSize;
-    const int64_t bytes = rows * padded_head_size(cache.head_size) * 2;
+    const int64_t bytes = int64_t{program.pages_of(cache)} * cache.kv_heads *
+                          cache_page_bytes(padded_head_size(cache.head_size), q8_caches);
     caches.push_back({memory.take(bytes), memory.take(bytes)});
     cache_bytes += 2 * bytes;
   }

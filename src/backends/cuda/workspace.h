@@ -31,6 +31,7 @@ struct Workspace {
   };
   std::vector<Port> ports;
   std::vector<std::pair<uint8_t*, uint8_t*>> caches;  // keys and values
+  bool q8_caches;
   int64_t cache_bytes = 0;
   uint8_t* scratch;  // for one op at a time; it runs to the end of the allocation
 };

@@ -17,6 +17,14 @@ constexpr int padded_head_size(int head_size) {
   return padded;
 }
 
+/// The adjacent columns that share a scale in an 8-bit cache.
+constexpr int kQ8Group = 32;
+
+/// Of one head's keys, or of its values.
+constexpr int cache_page_bytes(int padded, bool q8) {
+  return kPageSize * (q8 ? padded + padded / kQ8Group * 2 : padded * 2);
+}
+
 struct HeadInput {
   Operand values;  // [rows, heads, head_size]
   NormParams norm;
@@ -41,7 +49,8 @@ struct AttentionParams {
   const float* relative_keys = nullptr;
   float cap = 0;  // 0: none
 
-  // bf16 [pages, kv_heads, kPageSize, padded head size].
+  // [pages, kv_heads, kPageSize, padded head size], in bf16 or as q8_cache.cuh says.
+  bool q8 = false;
   void* key_cache = nullptr;
   void* value_cache = nullptr;
   int cache_pages = 0;
@@ -65,6 +74,7 @@ void append(const Launch& launch, const AttentionParams& params);
 /// Attention for spans of any length, after `append`.
 void prompt_attention(const Launch& launch, const AttentionParams& params);
 constexpr int kLargestNarrowHead = 128;
+/// The Hopper kernels read only a bf16 cache.
 void hopper_attention(const Launch& launch, const AttentionParams& params);
 /// For heads of just 128, 256 or 512. It prepares its own queries.
 void hopper_wide_attention(const Launch& launch, const AttentionParams& params);

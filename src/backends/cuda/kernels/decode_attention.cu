@@ -9,7 +9,7 @@
 // until the kernel before had left its multiprocessor.
 #include <algorithm>
 
-#include "backends/cuda/kernels/heads.cuh"
+#include "backends/cuda/kernels/decode_turns.cuh"
 
 namespace quern::cuda {
 namespace {
@@ -17,7 +17,6 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kHeads = kWarps;  // in a block; a warp prepares and merges one
-constexpr int kTurn = 16;
 constexpr int kMostSplits = kWarp;
 
 template <int Padded>
@@ -49,34 +48,33 @@ struct Shared {
 };
 
 // One warp's keys: positions `first` to `end`, in turns that start at multiples of 16.
-template <int Padded>
+template <int Padded, bool Q8>
 class KeyStream {
  public:
   QUERN_DEVICE KeyStream(const AttentionParams& params, const CachedHead& cached, int first,
                          int end)
       : params_(params),
         cached_(cached),
-        first_(first),
-        end_(end),
         warp_(warp_index()),
+        range_{first, end, warp_ % S::kTeamWarps * S::kColumns},
         position_((first / kTurn + team()) * kTurn) {
     if (position_ >= end) return;
     const int row = cached.row(position_);
-    load_keys(position_, row);
-    load_values(position_, row);
+    turn_.load_keys(params.key_cache, row, position_, range_);
+    turn_.load_values(params.value_cache, row, position_, range_);
     prefetch(position_ + kRound);
   }
 
   QUERN_DEVICE void attend(Shared<Padded>& shared) {
-    for (; position_ < end_; position_ += kRound) {
+    for (; position_ < range_.end; position_ += kRound) {
       const int next = position_ + kRound;
-      const int next_row = next < end_ ? cached_.row(next) : 0;
+      const int next_row = next < range_.end ? cached_.row(next) : 0;
       float scores[4] = {};  // keys fragment_row() and 8 further, each by two heads
       score(shared, scores);
-      load_keys(next, next_row);
+      turn_.load_keys(params_.key_cache, next_row, next, range_);
       if constexpr (S::kTeamWarps > 1) sum_over_team(shared, scores);
       weigh(scores);
-      load_values(next, next_row);
+      turn_.load_values(params_.value_cache, next_row, next, range_);
       prefetch(next + kRound);
     }
 #pragma unroll
@@ -84,13 +82,14 @@ class KeyStream {
       Part<Padded>& part = shared.parts[2 * fragment_pair() + head][team()];
       for (int distance = 4; distance < kWarp; distance *= 2)
         total_[head] += __shfl_xor_sync(kAllLanes, total_[head], distance);
-      if (fragment_row() == 0 && first_column() == 0) {
+      if (fragment_row() == 0 && range_.first_column == 0) {
         part.largest = largest_[head];
         part.total = total_[head];
       }
 #pragma unroll
       for (int i = 0; i < kSlabs * 4; ++i) {
-        *reinterpret_cast<float2*>(part.sums + first_column() + i / 4 * 64 + 8 * fragment_row() +
+        *reinterpret_cast<float2*>(part.sums + range_.first_column + i / 4 * 64 +
+                                   8 * fragment_row() +
                                    i % 4 * 2) = {sums_[i][head], sums_[i][2 + head]};
       }
     }
@@ -98,64 +97,29 @@ class KeyStream {
 
  private:
   using S = Shape<Padded>;
+  using Turn = std::conditional_t<Q8, Q8Turn<Padded, S::kColumns>, Bf16Turn<Padded, S::kColumns>>;
   static constexpr int kSlabs = S::kColumns / 64;
   static constexpr int kRound = S::kRound;
 
   QUERN_DEVICE int team() const { return warp_ / S::kTeamWarps; }
-  QUERN_DEVICE int first_column() const { return warp_ % S::kTeamWarps * S::kColumns; }
-
-  struct alignas(16) Chunk {
-    uint32_t pairs[4];
-  };
 
   // L1 is too small to hold the loads that would keep memory busy, so L2 runs ahead of them.
   QUERN_DEVICE void prefetch(int position) const {
-    if (position >= end_) return;
-    constexpr int kLineColumns = 64;
-    const int row = cached_.row(position) + lane_index() % kTurn;
-    const Bf16* head =
-        head_at<Padded>(lane_index() < kTurn ? params_.key_cache : params_.value_cache, row);
-#pragma unroll
-    for (int column = 0; column < S::kColumns; column += kLineColumns)
-      prefetch_line(head + first_column() + column);
-  }
-
-  QUERN_DEVICE bool visible(int position) const { return position >= first_ && position < end_; }
-
-  QUERN_DEVICE Chunk load_chunk(void* cache, int position, int row, int key, int column) const {
-    Chunk chunk = {};
-    if (visible(position + key))
-      load_once(chunk.pairs, head_at<Padded>(cache, row + key) + first_column() + column);
-    return chunk;
-  }
-
-  QUERN_DEVICE void load_keys(int position, int row) {
-#pragma unroll
-    for (int i = 0; i < kSlabs * 4; ++i) {
-      keys_[i / 2][i % 2] = load_chunk(params_.key_cache, position, row, i % 2 * 8 + fragment_row(),
-                                       i / 2 * 32 + 8 * fragment_pair());
-    }
-  }
-
-  QUERN_DEVICE void load_values(int position, int row) {
-#pragma unroll
-    for (int i = 0; i < kSlabs * 4; ++i) {
-      const int key = i % 4 / 2 * 8 + 2 * fragment_pair() + i % 2;
-      values_[i / 4][i % 4] =
-          load_chunk(params_.value_cache, position, row, key, i / 4 * 64 + 8 * fragment_row());
-    }
+    if (position >= range_.end) return;
+    Turn::prefetch(lane_index() < kTurn ? params_.key_cache : params_.value_cache,
+                   cached_.row(position), range_);
   }
 
   QUERN_DEVICE void score(const Shared<Padded>& shared, float (&scores)[4]) const {
 #pragma unroll
     for (int i = 0; i < kSlabs * 2; ++i) {
-      const Chunk query = *reinterpret_cast<const Chunk*>(
-          shared.queries[fragment_row()] + first_column() + i * 32 + 8 * fragment_pair());
+      const uint4 query = *reinterpret_cast<const uint4*>(
+          shared.queries[fragment_row()] + range_.first_column + Turn::key_column(i));
 #pragma unroll
       for (int pair = 0; pair < 4; pair += 2) {
-        const uint32_t keys[4] = {keys_[i][0].pairs[pair], keys_[i][1].pairs[pair],
-                                  keys_[i][0].pairs[pair + 1], keys_[i][1].pairs[pair + 1]};
-        mma(scores, keys, query.pairs[pair], query.pairs[pair + 1]);
+        const uint32_t keys[4] = {turn_.key_pair(0, i, pair), turn_.key_pair(1, i, pair),
+                                  turn_.key_pair(0, i, pair + 1), turn_.key_pair(1, i, pair + 1)};
+        mma(scores, keys, pair == 0 ? query.x : query.z, pair == 0 ? query.y : query.w);
       }
     }
   }
@@ -181,7 +145,7 @@ class KeyStream {
   QUERN_DEVICE void weigh(float (&scores)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      scores[i] = visible(position_ + i / 2 * 8 + fragment_row())
+      scores[i] = range_.has(position_ + i / 2 * 8 + fragment_row())
                       ? scores[i] * (params_.scale * kLog2E)
                       : -INFINITY;
     }
@@ -210,23 +174,18 @@ class KeyStream {
     for (int i = 0; i < kSlabs * 4; ++i) {
       uint32_t columns[4];
 #pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        const Chunk* two_keys = values_[i / 4] + r / 2 * 2;
-        columns[r] = __byte_perm(two_keys[0].pairs[i % 4], two_keys[1].pairs[i % 4],
-                                 r % 2 == 0 ? 0x5410 : 0x7632);
-      }
+      for (int r = 0; r < 4; ++r)
+        columns[r] = turn_.value_pair(r / 2, i / 4, i % 4 * 2 + r % 2, position_, range_);
       mma(sums_[i], columns, weights[0], weights[1]);
     }
   }
 
   const AttentionParams& params_;
   const CachedHead& cached_;
-  int first_;
-  int end_;
   int warp_;
+  KeyRange range_;
   int position_;
-  Chunk keys_[kSlabs * 2][2];  // [32 columns][key]
-  Chunk values_[kSlabs][4];    // [64 columns][key]
+  Turn turn_;
   // For the lane's two heads.
   float largest_[2] = {kNoScore, kNoScore};
   float total_[2] = {};  // over this lane's keys
@@ -311,7 +270,7 @@ QUERN_SHARED int blocks_per_kv_head(const AttentionParams& params) {
 }
 
 // The grid is [blocks of heads, rows, splits].
-template <int Padded>
+template <int Padded, bool Q8>
 __global__ __launch_bounds__(kThreads, Padded == 64 ? 3 : 2) void decode_attention_kernel(
     const __grid_constant__ AttentionParams params, uint64_t* stamp) {
   using S = Shape<Padded>;
@@ -347,8 +306,8 @@ __global__ __launch_bounds__(kThreads, Padded == 64 ? 3 : 2) void decode_attenti
   const int head = kv_head * group + min(in_group, group - 1);
   const int64_t head_index = int64_t{row} * params.heads + head;
   if (params.follows_append) await_previous_kernel(nullptr);
-  KeyStream<Padded> stream(params, cached, max(origin + split * split_keys, first_key),
-                           min(origin + (split + 1) * split_keys, end_key));
+  KeyStream<Padded, Q8> stream(params, cached, max(origin + split * split_keys, first_key),
+                               min(origin + (split + 1) * split_keys, end_key));
 
   // In the first split, the last two warps also prepare the new key and the new value.
   const bool takes_new = appends && split == 0;
@@ -360,8 +319,8 @@ __global__ __launch_bounds__(kThreads, Padded == 64 ? 3 : 2) void decode_attenti
   HeadPreparer<Padded> new_preparer(new_input, params.head_size);
   query_preparer.turn_to(Place(params.query.rope, step, token, position));
   new_preparer.turn_to(Place(new_input.rope, step, token, position));
-  Bf16* new_slot =
-      head_at<Padded>(new_key ? params.key_cache : params.value_cache, cached.row(position));
+  void* new_cache = new_key ? params.key_cache : params.value_cache;
+  const int new_row = cached.row(position);
   await_inputs(stamp);
   using Preparer = HeadPreparer<Padded>;
   const int size = params.head_size;
@@ -369,8 +328,15 @@ __global__ __launch_bounds__(kThreads, Padded == 64 ? 3 : 2) void decode_attenti
   if (prepares_new) {
     const auto fresh = new_preparer.transform(
         Preparer::read(new_input, size, int64_t{row} * params.kv_heads + kv_head));
-    Preparer::write(fresh, size, new_key ? shared.new_key : shared.new_value);
-    if (in_group < kHeads) Preparer::write(fresh, size, new_slot);
+    Bf16* new_head = new_key ? shared.new_key : shared.new_value;
+    Preparer::write(fresh, size, new_head);
+    if constexpr (Q8) {
+      __syncwarp();
+      Q8Rows<Padded>(new_cache, new_row)
+          .template store<Padded / kWarp>(new_head, in_group < kHeads);
+    } else if (in_group < kHeads) {
+      Preparer::write(fresh, size, head_at<Padded>(new_cache, new_row));
+    }
   }
   Preparer::write(query_preparer.transform(query), size, shared.queries[warp]);
   __syncthreads();
@@ -410,8 +376,8 @@ int64_t plan_decode_splits(const Device& device, AttentionParams& params) {
 void decode_attention(const Launch& launch, const AttentionParams& params) {
   const dim3 grid(params.kv_heads * blocks_per_kv_head(params), params.rows.capacity,
                   params.splits);
-  with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
-    launch_kernel(launch, decode_attention_kernel<padded.value>, grid, kThreads,
+  with_cache_layout(params, [&](auto padded, auto q8) {
+    launch_kernel(launch, decode_attention_kernel<padded.value, q8.value>, grid, kThreads,
                   sizeof(Shared<padded.value>), params);
   });
 }

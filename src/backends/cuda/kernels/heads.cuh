@@ -5,6 +5,7 @@
 
 #include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/primitives.cuh"
+#include "backends/cuda/kernels/q8_cache.cuh"
 
 namespace quern::cuda {
 
@@ -206,6 +207,15 @@ void with_head_size(int head_size, Use use) {
     if (head_size <= Largest / 2) return with_head_size<Largest / 2, Smallest>(head_size, use);
   }
   use(std::integral_constant<int, Largest>());
+}
+
+/// The same with a second constant, which says whether the cache is 8-bit.
+template <typename Use>
+void with_cache_layout(const AttentionParams& params, Use use) {
+  with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
+    if (params.q8) return use(padded, std::true_type());
+    use(padded, std::false_type());
+  });
 }
 
 }  // namespace quern::cuda

@@ -5,6 +5,20 @@
 #include "base/error.h"
 
 namespace quern::cuda {
+namespace {
+
+void reserve_shared(const Device& device, const void* kernel, int bytes) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
+  const int room = device.shared_bytes - static_cast<int>(attributes.sharedSizeBytes);
+  if (bytes > room)
+    fail(Fault::internal, "a kernel asks for {} bytes of shared memory, and may have {}", bytes,
+         room);
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room),
+        "reserve shared memory");
+}
+
+}  // namespace
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
@@ -16,14 +30,7 @@ void check(cudaError_t status, const char* action) {
 void launch_kernel(const Launch& launch, const void* kernel, dim3 grid, int threads,
                    int shared_bytes, const void* params) {
   constexpr int kSharedWithoutAsking = 32 << 10;
-  if (shared_bytes > kSharedWithoutAsking) {
-    cudaFuncAttributes attributes{};
-    check(cudaFuncGetAttributes(&attributes, kernel), "load a kernel");
-    check(cudaFuncSetAttribute(
-              kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-              launch.device.shared_bytes - static_cast<int>(attributes.sharedSizeBytes)),
-          "reserve shared memory");
-  }
+  if (shared_bytes > kSharedWithoutAsking) reserve_shared(launch.device, kernel, shared_bytes);
   // Two kernels share a multiprocessor only if they divide its memory in the same way.
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                              cudaSharedmemCarveoutMaxShared),

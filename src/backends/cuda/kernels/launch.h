@@ -20,11 +20,12 @@ constexpr bool kHopperKernels = false;
 struct Device {
   int multiprocessors = 0;
   int shared_bytes = 0;  // for one block
-  bool overlap = false;  // a kernel may start while the one before it runs (sm_90 and up)
+  bool overlap = false;  // a kernel may start while the one before it runs (sm_90)
   bool hopper = false;   // wgmma and the tensor copy engine
   // See BackendOptions.
   bool fp8 = false;
   bool batch_invariant = false;
+  bool q8_cache = false;
 };
 
 struct Launch {

@@ -40,7 +40,7 @@ QUERN_DEVICE int fragment_pair() {
 /// Until then it may read weights, the step's input and the results of earlier kernels, which are
 /// complete.
 QUERN_DEVICE void await_previous_kernel(uint64_t* stamp) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
   if (stamp != nullptr && (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
@@ -53,7 +53,7 @@ QUERN_DEVICE void await_previous_kernel(uint64_t* stamp) {
 /// The next kernel starts once each block has called this or ended. It comes after the wait, unless
 /// the host has said that the next kernel may start early.
 QUERN_DEVICE void let_next_kernel_start() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
@@ -278,6 +278,12 @@ QUERN_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+QUERN_DEVICE void store_shared(uint32_t shared, const uint32_t (&words)[4]) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(shared), "r"(words[0]),
+               "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 /// Starts copying 16 bytes to shared memory, or writing zeros if they are not `present`.
 QUERN_DEVICE void copy_async(uint32_t shared, const void* global, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global),
@@ -297,12 +303,19 @@ QUERN_DEVICE void prefetch_line(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
-/// 16 bytes that will not be read again soon, and so should not displace what will.
+/// Bytes that will not be read again soon, and so should not displace what will.
 QUERN_DEVICE void load_once(uint32_t (&words)[4], const void* global) {
   asm volatile(
       "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
       "ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], policy; }"
       : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+      : "l"(global));
+}
+QUERN_DEVICE void load_once(uint32_t (&words)[2], const void* global) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+      "ld.global.L1::no_allocate.L2::cache_hint.v2.u32 {%0, %1}, [%2], policy; }"
+      : "=r"(words[0]), "=r"(words[1])
       : "l"(global));
 }
 

@@ -30,9 +30,65 @@ QUERN_DEVICE void copy_tile(uint32_t tile, Source source) {
   commit_copies();
 }
 
-template <int Padded>
-__global__ __launch_bounds__(Shape<Padded>::kThreads) void prompt_attention_kernel(
-    const __grid_constant__ AttentionParams params, uint64_t* stamp) {
+// Brings `Columns` of a tile of keys or values to shared memory. The tile must be free from
+// `request` on, and is whole once every thread has passed `finish`.
+template <int Padded, int Columns>
+struct Bf16Fetch {
+  using S = Shape<Padded>;
+  uint32_t tile;
+
+  QUERN_DEVICE void request(void* cache, int row, int first_column) const {
+    const Bf16* first = head_at<Padded>(cache, row) + first_column;
+    copy_tile<S::kKeys, Columns, S::kThreads>(tile, [&](int key) { return first + key * Padded; });
+  }
+  QUERN_DEVICE void finish() const { await_copies<0>(); }
+};
+
+// The codes wait in registers, in runs of 16, and become bf16 as they are stored.
+template <int Padded, int Columns>
+struct Q8Fetch {
+  using S = Shape<Padded>;
+  static constexpr int kRowRuns = Columns / 16;
+  static constexpr int kRuns = S::kKeys * kRowRuns / S::kThreads;  // of a thread
+  uint32_t tile;
+  uint4 codes[kRuns];
+  uint32_t scales[kRuns];
+
+  QUERN_DEVICE static int key(int run) { return (run * S::kThreads + threadIdx.x) / kRowRuns; }
+  QUERN_DEVICE static int column() { return threadIdx.x % kRowRuns * 16; }
+
+  QUERN_DEVICE void request(void* cache, int row, int first_column) {
+    const Q8Rows<Padded> rows(cache, row);
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      codes[run] = __ldcg(reinterpret_cast<uint4*>(rows.codes(key(run), first_column + column())));
+      scales[run] = __ldcg(rows.scale(key(run), first_column + column()));
+    }
+  }
+
+  QUERN_DEVICE void finish() const {
+#pragma unroll
+    for (int i = 0; i < 2 * kRuns; ++i) {
+      const uint4& run = codes[i / 2];
+      uint32_t chunk[4];
+#pragma unroll
+      for (int pair = 0; pair < 4; ++pair)
+        chunk[pair] = from_q8({run.x, run.y, run.z, run.w}, i % 2 * 4 + pair, scales[i / 2]);
+      store_shared(tile + swizzled(key(i / 2), column() / 8 + i % 2, Columns * 2), chunk);
+    }
+    await_copies<0>();  // the queries
+  }
+};
+
+template <int Padded, int Columns, bool Q8>
+using Fetch = std::conditional_t<Q8, Q8Fetch<Padded, Columns>, Bf16Fetch<Padded, Columns>>;
+
+template <int Padded, bool Q8>
+__global__ __launch_bounds__(
+    Shape<Padded>::kThreads,
+    Padded == 64 ? 2
+                 : 0) void prompt_attention_kernel(const __grid_constant__ AttentionParams params,
+                                                   uint64_t* stamp) {
   using S = Shape<Padded>;
   extern __shared__ __align__(128) uint8_t shared[];
   const uint32_t queries = shared_address(shared);
@@ -48,26 +104,19 @@ __global__ __launch_bounds__(Shape<Padded>::kThreads) void prompt_attention_kern
   const int first_column = blockIdx.y * S::kColumns;
   const int last_key = tile.last_key(S::kQueries);
   const CachedHead cached = tile.cached_head();
-  const auto request_keys = [&](int position) {
-    const Bf16* first = head_at<Padded>(params.key_cache, cached.row(position));
-    copy_tile<S::kKeys, Padded, S::kThreads>(keys, [&](int key) { return first + key * Padded; });
-  };
-  const auto request_values = [&](int position) {
-    const Bf16* first = head_at<Padded>(params.value_cache, cached.row(position)) + first_column;
-    copy_tile<S::kKeys, S::kColumns, S::kThreads>(values,
-                                                  [&](int key) { return first + key * Padded; });
-  };
+  Fetch<Padded, Padded, Q8> key_fetch{keys};
+  Fetch<Padded, S::kColumns, Q8> value_fetch{values};
 
   int position = tile.first_key(0) / S::kKeys * S::kKeys;
   copy_tile<S::kQueries, Padded, S::kThreads>(
       queries, [&](int query) { return head_at<Padded>(params.queries, tile.head_index(query)); });
-  request_keys(position);
+  key_fetch.request(params.key_cache, cached.row(position), 0);
   OnlineSoftmax softmax(params, tile, first_query);
   float outputs[S::kColumns / 8][4] = {};
   for (; position <= last_key; position += S::kKeys) {
-    await_copies<0>();
+    key_fetch.finish();
     __syncthreads();
-    request_values(position);
+    value_fetch.request(params.value_cache, cached.row(position), first_column);
     float scores[S::kKeys / 8][4] = {};
 #pragma unroll 4
     for (int chunk = 0; chunk < Padded / 8; chunk += 2) {
@@ -84,9 +133,10 @@ __global__ __launch_bounds__(Shape<Padded>::kThreads) void prompt_attention_kern
       }
     }
 
-    await_copies<0>();
+    value_fetch.finish();
     __syncthreads();
-    if (position + S::kKeys <= last_key) request_keys(position + S::kKeys);
+    if (position + S::kKeys <= last_key)
+      key_fetch.request(params.key_cache, cached.row(position + S::kKeys), 0);
     uint32_t weights[S::kKeys / 16][4];
     softmax.weigh(scores, position, weights, outputs);
 #pragma unroll
@@ -107,11 +157,11 @@ __global__ __launch_bounds__(Shape<Padded>::kThreads) void prompt_attention_kern
 }  // namespace
 
 void prompt_attention(const Launch& launch, const AttentionParams& params) {
-  with_head_size<kLargestHead>(params.head_size, [&](auto padded) {
+  with_cache_layout(params, [&](auto padded, auto q8) {
     using S = Shape<padded.value>;
     const dim3 grid(QueryTile::most(params, S::kQueries), padded.value / S::kColumns);
-    launch_kernel(launch, prompt_attention_kernel<padded.value>, grid, S::kThreads, S::kSharedBytes,
-                  params);
+    launch_kernel(launch, prompt_attention_kernel<padded.value, q8.value>, grid, S::kThreads,
+                  S::kSharedBytes, params);
   });
 }
 

@@ -26,7 +26,7 @@ class StageBarriers {
     if (threadIdx.x < kMostStages) {
       asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(threadIdx.x)));
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(drained(threadIdx.x)), "r"(releases));
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
     }
@@ -61,7 +61,7 @@ class StageBarriers {
   /// Has a warp start filling a free stage with bytes that will not be read again soon.
   QUERN_DEVICE void fill(int stage, uint32_t shared, const uint8_t* global, int bytes) {
     __syncwarp();
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
     if (lane_index() != 0) return;
     asm volatile(
         "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
@@ -79,7 +79,7 @@ class StageBarriers {
 #endif
   }
 
-  /// From sm_90 up: announces the bytes that the copy engine will bring to a free stage, and gives
+  /// On sm_90: announces the bytes that the copy engine will bring to a free stage, and gives
   /// the barrier that it should count them on.
   QUERN_DEVICE uint32_t expect(int stage, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(filled(stage)),
@@ -99,7 +99,7 @@ class StageBarriers {
   QUERN_DEVICE static void wait(uint32_t barrier, int phase) {
     asm volatile(
         "{ .reg .pred done; again:"
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ == 900
         "mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
 #else
         "mbarrier.test_wait.parity.shared.b64 done, [%0], %1; @!done nanosleep.u32 20;"
