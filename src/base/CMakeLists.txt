@@ -2,6 +2,7 @@ quern_library(base
   clock.cpp
   encoding.cpp
   file_lock.cpp
+  gpu_drivers.cpp
   input_file.cpp
   json_shape.cpp
   mapped_file.cpp

@@ -1,23 +1,22 @@
 #include "conformance/device.h"
 
-#include <cstdlib>
 #include <vector>
 
 #include "backends/cpu/backend.h"
 #include "base/error.h"
 #include "engine/devices.h"
+#include "support/devices.h"
 
 namespace quern::conformance {
 namespace {
 
 constexpr std::string_view kCpuPrefix = "cpu_";
-constexpr const char* kGeneralSwitch = "QUERN_CUDA_GENERAL";
 
 std::vector<std::string> devices() {
   std::vector<std::string> names;
   for (const std::string& set : cpu_instruction_sets())
     names.push_back(std::string(kCpuPrefix) + set);
-  names.insert(names.end(), {"cuda", "cuda_general"});
+  names.insert(names.end(), {"cuda", "cuda_general", "vulkan", "vulkan_plain"});
   return names;
 }
 
@@ -28,7 +27,7 @@ void Conformance::SetUp() {
     // An odd count, so that work is never shared out evenly.
     open({.threads = 3});
   } catch (const Error& error) {
-    if (GetParam().starts_with(kCpuPrefix)) throw;
+    if (!testing::may_be_missing(GetParam())) throw;
     GTEST_SKIP() << error.what();
   }
 }
@@ -40,12 +39,7 @@ void Conformance::open(const BackendOptions& options) {
     backend_ = open_cpu_backend(options, device.substr(kCpuPrefix.size()));
     return;
   }
-  if (device == "cuda_general") {
-    ::setenv(kGeneralSwitch, "1", 1);
-  } else {
-    ::unsetenv(kGeneralSwitch);
-  }
-  backend_ = open_backend("cuda", options);
+  backend_ = open_backend(testing::select_path(device), options);
 }
 
 void Conformance::expect_conforms(const Scenario& scenario) const {

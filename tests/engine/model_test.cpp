@@ -100,7 +100,7 @@ TEST(MemoryPlan, RefusesWithTheNumbers) {
 }
 
 TEST(Devices, RefusesByName) {
-  EXPECT_THAT(error_of([] { open_backend("vulkan", {}); }), HasSubstr("no Vulkan backend"));
+  EXPECT_THAT(error_of([] { open_backend("vulkan:", {}); }), HasSubstr("unknown device"));
   EXPECT_THAT(error_of([] { open_backend("tpu", {}); }), HasSubstr("unknown device 'tpu'"));
 }
 

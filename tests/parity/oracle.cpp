@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "engine/devices.h"
+#include "support/devices.h"
 #include "engine/score.h"
 
 namespace quern::testing {
@@ -37,7 +38,7 @@ std::optional<std::string> why_unavailable(const std::string& device) {
   try {
     open_backend(device, {});
   } catch (const Error& error) {
-    if (device != "cuda") throw;  // the others run anywhere
+    if (!may_be_missing(device)) throw;
     return error.what();
   }
   return {};

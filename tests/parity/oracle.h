@@ -19,7 +19,7 @@ constexpr double kTunedMedianRow = 5e-2;
 constexpr double kTunedToOracleBf16 = 3;  // with float weights
 
 inline const std::filesystem::path kTinyModels = "tests/fixtures/models";
-inline const std::vector<std::string> kDevices{"reference", "cpu", "cuda"};
+inline const std::vector<std::string> kDevices{"reference", "cpu", "cuda", "vulkan"};
 
 /// One tensor of an `.answers` file, which is in the safetensors format.
 template <typename T>

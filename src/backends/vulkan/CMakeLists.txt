@@ -1,0 +1,44 @@
+find_path(VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
+find_path(VMA_HEADERS vk_mem_alloc.h PATH_SUFFIXES vma REQUIRED)
+include(shaders.cmake)
+
+quern_shader(read_all read_all.comp)
+
+# Products.
+
+# Attention, the sampler and the other ops.
+
+quern_embed_shaders(shader_table)
+
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+# Opened at run time, and opens the system's loader in turn, so that a build starts without one.
+add_library(quern-vulkan MODULE
+  ${shader_table}
+  adapter.cpp
+  api.cpp
+  backend.cpp
+  commands.cpp
+  context.cpp
+  executor.cpp
+  flight.cpp
+  layout.cpp
+  memory.cpp
+  pipeline_file.cpp
+  pipelines.cpp
+  replay.cpp
+  scheduler.cpp
+  timestamps.cpp
+  vma.cpp
+  workspace.cpp
+
+  products.cpp
+  weights.cpp
+
+  attention.cpp
+  rows.cpp
+  sampler.cpp)
+target_include_directories(quern-vulkan SYSTEM PRIVATE ${VULKAN_HEADERS} ${VMA_HEADERS})
+target_compile_definitions(quern-vulkan PRIVATE VK_NO_PROTOTYPES)
+target_link_libraries(quern-vulkan PRIVATE quern_gpu)
+target_link_options(quern-vulkan PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

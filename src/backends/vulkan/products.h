@@ -1,0 +1,17 @@
+// The ops that read a matrix.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "backends/vulkan/scheduler.h"
+#include "graph/backend.h"
+
+namespace quern::vulkan {
+
+/// As Backend's, for Embed, Linear, Experts and Filter. They refuse no other op.
+std::optional<std::string> refuses_product(const Device& device, const Graph& graph, const Op& op);
+bool accepts_product(const Device& device, Fusion fusion, const Graph& graph, const Op& fused,
+                     const Bucket& bucket);
+
+}  // namespace quern::vulkan

@@ -1,0 +1,2 @@
+#define VMA_IMPLEMENTATION
+#include "backends/vulkan/vma.h"
