@@ -25,8 +25,8 @@ def decode(model: str, options: str = "") -> Workload:
     return Workload(model, "decode_tok_s", f"--prompt 0 {options}")
 
 
-def prefill(model: str) -> Workload:
-    return Workload(model, "prefill_tok_s", "--prompt 8192 --gen 0")
+def prefill(model: str, options: str = "") -> Workload:
+    return Workload(model, "prefill_tok_s", f"--prompt 8192 --gen 0 {options}")
 
 
 def embed_batch(preset: str) -> Workload:
@@ -41,12 +41,16 @@ def picture(figure: str, options: str = "") -> Workload:
     return Workload("z-image --format safetensors", figure, options)
 
 
+SMALL_CARD = "--memory 10G --context 8192"
+
 # Workloads of one model are adjacent, so that each is written once.
 WORKLOADS = {
     "oss-decode": decode("gpt-oss-20b"),
     "oss-deep-decode": decode("gpt-oss-20b", "--depth 32768"),
     "oss-prefill": prefill("gpt-oss-20b"),
     "oss-64-streams": decode("gpt-oss-20b", "--streams 64 --depth 512"),
+    "oss-10g-decode": decode("gpt-oss-20b", SMALL_CARD),
+    "oss-10g-prefill": prefill("gpt-oss-20b", SMALL_CARD),
     "oss-bf16-decode": decode("gpt-oss-20b-bf16"),
     "oss-120b-decode": decode("gpt-oss-120b"),
     "gemma-decode": decode("gemma-4-e4b-q4"),

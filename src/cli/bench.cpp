@@ -57,9 +57,7 @@ Results measure(Model& model, const BenchmarkOptions& options, const Stopwatch& 
   for (const DecodeLoad& load : options.loads) {
     results.decodes.push_back({load, benchmark.decode(load), benchmark.decode_step_bytes(load)});
   }
-  // In this order, since measuring the bandwidth takes memory of its own.
   results.peak_bytes = model.load().peak_bytes();
-  results.bandwidth = model.backend().measure_bandwidth();
   return results;
 }
 
@@ -99,6 +97,7 @@ void print_json(const Results& results, const DecodeResult* decode, const Model&
       .add("footprint", json_of(model.plan().footprint))
       .add("load_seconds", results.load_seconds)
       .add("first_token_seconds", results.first_token_seconds);
+  add_spill(json, model.plan());
   print_line(json.text());
 }
 
@@ -116,7 +115,9 @@ void execute(const BenchCommand& command) {
   arguments.workload.longest = options.longest_sequence();
   Model model = plan_model(trace_network(checkpoint), arguments);
 
-  const Results results = measure(model, options, command.since_start);
+  Results results = measure(model, options, command.since_start);
+  model.unload();  // measuring the bandwidth takes memory of its own
+  results.bandwidth = model.backend().measure_bandwidth();
   if (!command.json) return print_text(results, model, options);
   if (results.decodes.empty()) print_json(results, nullptr, model, options);
   for (const DecodeResult& decode : results.decodes) print_json(results, &decode, model, options);

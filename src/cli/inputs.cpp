@@ -52,8 +52,10 @@ Model plan_model(Network network, const ModelArguments& arguments) {
     note(fmt::format("--context {} is beyond the {} tokens that the model was trained for",
                      *arguments.workload.context, network.context));
   }
-  return {std::move(network), open_backend(arguments.device, arguments.backend),
-          arguments.workload};
+  std::unique_ptr<Backend> backend = open_backend(arguments.device, arguments.backend);
+  Workload workload = arguments.workload;
+  if (backend->is_gpu()) workload.spill = arguments.backend;
+  return {std::move(network), std::move(backend), workload, note};
 }
 
 std::string device_of(const Backend& backend) {
@@ -70,6 +72,16 @@ JsonObject json_of(const Footprint& footprint) {
       .add("cache_bytes", footprint.cache)
       .add("working_bytes", footprint.working)
       .add("total_bytes", footprint.total());
+}
+
+void add_spill(JsonObject& json, const MemoryPlan& plan) {
+  if (!plan.spill) return;
+  json.add("spill", JsonObject()
+                        .add("expert_layers", plan.spill->expert_layers)
+                        .add("whole_layers", plan.spill->layers)
+                        .add("caches", plan.spill->caches)
+                        .add("streamed_above_tokens", plan.spill->most_tokens)
+                        .add("footprint", json_of(plan.spill->footprint)));
 }
 
 std::string read_standard_input() {

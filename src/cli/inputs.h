@@ -24,6 +24,8 @@ std::string device_of(const Backend& backend);
 /// Adds the keys that say where a model runs.
 void add_device(JsonObject& json, const Backend& backend);
 JsonObject json_of(const Footprint& footprint);
+/// Adds what the CPU holds for a GPU, if anything.
+void add_spill(JsonObject& json, const MemoryPlan& plan);
 
 std::string read_standard_input();
 /// Fails with `otherwise` as a usage error when there is neither text nor file.

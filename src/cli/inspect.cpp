@@ -46,6 +46,7 @@ struct Placing {
   int context = 0;
   Footprint footprint;  // with the towers'
   Footprint towers;
+  const MemoryPlan* decoder = nullptr;
 };
 
 Contents contents_of(const Checkpoint& checkpoint) {
@@ -129,6 +130,8 @@ void print_plan(const Placing& placing) {
   if (const int64_t towers = placing.towers.total(); towers > 0) {
     print_row("towers", fmt::format("{} of that, loaded when media come", format_bytes(towers)));
   }
+  if (const auto line = placing.decoder ? placing.decoder->placement() : std::nullopt)
+    print_row("placement", *line);
 }
 
 void print_json(const Checkpoint& checkpoint, const Outline& outline, const Placing& placing) {
@@ -149,6 +152,7 @@ void print_json(const Checkpoint& checkpoint, const Outline& outline, const Plac
   json.add("context", placing.context)
       .add("footprint", json_of(placing.footprint))
       .add("towers_footprint", json_of(placing.towers));
+  if (placing.decoder != nullptr) add_spill(json, *placing.decoder);
   print_line(json.text());
 }
 
@@ -159,7 +163,7 @@ void inspect_decoder(const Checkpoint& checkpoint, const InspectCommand& command
   if (!command.json) print_checkpoint(checkpoint, outline);
   const Model model = plan_with_towers(checkpoint, network, command.model);
   const Placing placing{model.backend(), model.context(), model.plan().footprint,
-                        model.media_encoder().footprint()};
+                        model.media_encoder().footprint(), &model.plan()};
   if (command.json) return print_json(checkpoint, outline, placing);
   print_plan(placing);
 }

@@ -27,6 +27,8 @@ quern_library(engine
   sampling.cpp
   scheduler.cpp
   score.cpp
+  spill.cpp
+  split_executor.cpp
   stream.cpp
   tiles.cpp
   token_chain.cpp

@@ -29,6 +29,10 @@ constexpr int kBriskRatio = 8;
 constexpr int kServedScoredRows = 128;
 // The windows that a sliding group has room to keep for later requests, memory permitting.
 constexpr int kKeptWindows = 6;
+// Once a model spills, its context and its steps cost speed, by pushing more of it off the GPU. It
+// gets this context, and steps whose working space is at most this part of the memory.
+constexpr int kSpilledContext = 8192;
+constexpr int kSpilledWorkingRatio = 16;
 
 std::vector<Bucket> choose_buckets(const Workload& workload, const MemoryPlan& plan) {
   std::vector<Bucket> buckets;
@@ -47,11 +51,6 @@ std::vector<Bucket> choose_buckets(const Workload& workload, const MemoryPlan& p
     buckets.push_back({.tokens = size, .wanted = std::min(size, wanted)});
   }
   return buckets;
-}
-
-// A cache would take any amount, so unless told otherwise it leaves half for other programs.
-int64_t spare_memory(int64_t needed, int64_t available, std::optional<int64_t> memory) {
-  return memory ? std::min(*memory, available) - needed : (available - needed) / 2;
 }
 
 // The largest number from `fitting` to `most` for which `fits` holds. It must hold for `fitting`.
@@ -102,20 +101,20 @@ class Planner {
   }
 
   MemoryPlan plan() && {
-    while (!fits(useful_context_) && plan_.step_tokens > smallest_step_) {
-      set_step(std::max(plan_.step_tokens / 2, smallest_step_));
-    }
+    const int best_step = plan_.step_tokens;
+    shrink_steps_until([&] { return fits(useful_context_); });
+    if (workload_.spill && !fits(useful_context_)) spill(best_step);
     const int least = workload_.context ? most_context_ : std::min(most_context_, kPageSize);
     if (!fits(least)) refuse();
     int64_t set_aside = 0;  // so that the longest context does not leave room for one window only
     if (workload_.serving && fits(useful_context_)) {
-      const int64_t spare =
-          spare_memory(plan_.footprint.total(), memory_.available(), workload_.memory);
+      const int64_t spare = memory_.spare(plan_.footprint.total());
       budget_ = plan_.footprint.total() + spare;
       set_aside = spare / 4;
     }
-    const int context = largest_fitting(
-        least, most_context_, [&](int size) { return bytes_with(size, 0) <= budget_ - set_aside; });
+    const int context = largest_fitting(least, most_context_, [&](int size) {
+      return fits(size) && plan_.footprint.total() <= budget_ - set_aside;
+    });
     const auto pages_fit = [&](int pages) { return fits(context, pages); };
     bytes_with(context, largest_fitting(0, kAllPages, pages_fit));
     return std::move(plan_);
@@ -146,7 +145,39 @@ class Planner {
   void set_step(int tokens) {
     plan_.step_tokens = tokens;
     plan_.brisk_step_tokens = std::clamp(backend_.step_tokens() / kBriskRatio, 1, tokens);
-    plan_.program.plans = lower(network_.graph, backend_, choose_buckets(workload_, plan_));
+    const std::vector<Bucket> buckets = choose_buckets(workload_, plan_);
+    if (spiller_) {
+      plan_.spill = spiller_->divide(moves_, buckets, plan_.program);
+    } else {
+      plan_.program.plans = lower(network_.graph, backend_, buckets);
+    }
+  }
+
+  template <typename Enough>
+  void shrink_steps_until(const Enough& enough) {
+    while (!enough() && plan_.step_tokens > smallest_step_)
+      set_step(std::max(plan_.step_tokens / 2, smallest_step_));
+  }
+
+  // Makes the fewest moves that leave room for a useful context.
+  void spill(int best_step) {
+    spiller_.emplace(network_.graph, backend_, *workload_.spill);
+    plan_.limit = memory_.limit();
+    useful_context_ = std::max(useful_context_, std::min(most_context_, kSpilledContext));
+    set_step(best_step);
+    cpu_memory_.emplace(*plan_.spill->backend, std::nullopt);
+    shrink_steps_until([&] {
+      bytes_with(useful_context_, 0);
+      return plan_.footprint.working - towers_.working <= budget_ / kSpilledWorkingRatio;
+    });
+    const int most = spiller_->most_moves();
+    const auto fits_but_for = [&](int spared) {
+      moves_ = most - spared;
+      set_step(plan_.step_tokens);
+      return bytes_with(useful_context_, 0) <= budget_;
+    };
+    shrink_steps_until([&] { return fits_but_for(0); });
+    fits_but_for(largest_fitting(0, most, fits_but_for));
   }
 
   // Each pool has what the assured streams need, and up to `extra_pages` more that it can use.
@@ -164,6 +195,10 @@ class Planner {
     const int64_t adjusted =
         std::min<int64_t>(int64_t{context} + kMostSuppressed + kMostBiases, network_.vocabulary());
     capacity.adjustments = saturated(streams_ * adjusted);
+    if (std::optional<Spill>& spill = plan_.spill) {
+      spill->program.capacity = capacity;
+      spill->footprint = spill->backend->footprint(spill->program);
+    }
     plan_.program.capacity = std::move(capacity);
     plan_.context = context;
     plan_.footprint = backend_.footprint(plan_.program) + towers_;
@@ -171,18 +206,27 @@ class Planner {
   }
 
   bool fits(int context, int extra_pages = 0) {
-    return bytes_with(context, extra_pages) <= budget_;
+    return bytes_with(context, extra_pages) <= budget_ && fits_cpu();
+  }
+  bool fits_cpu() const {
+    return !plan_.spill || !cpu_memory_ || plan_.spill->footprint.total() <= cpu_memory_->bytes();
   }
 
   [[noreturn]] void refuse() const {
     const Footprint& needed = plan_.footprint;
+    if (needed.total() <= budget_ && plan_.spill && cpu_memory_) {
+      cpu_memory_->refuse(fmt::format("{}, so the CPU would need {} for the rest of the model",
+                                      plan_.limit, format_bytes(plan_.spill->footprint.total())),
+                          "use a smaller model");
+    }
     std::string_view advice;
     if (needed.weights + needed.working < budget_) {
       if (workload_.context) advice = "lower --context";
       if (assured_streams_ > 1) advice = "use fewer streams or a shorter context";
     }
     memory_.refuse(
-        fmt::format("the model needs {} (weights {}, cache {} for {} tokens, working space {})",
+        fmt::format("{}the model needs {} (weights {}, cache {} for {} tokens, working space {})",
+                    plan_.spill ? "even with its layers on the CPU, " : "",
                     format_bytes(needed.total()), format_bytes(needed.weights),
                     format_bytes(needed.cache), int64_t{assured_streams_} * plan_.context,
                     format_bytes(needed.working)),
@@ -200,20 +244,35 @@ class Planner {
   int most_context_ = 0;
   int useful_context_ = 0;
   int smallest_step_ = 0;
+  std::optional<Spiller> spiller_;
+  std::optional<MemoryBudget> cpu_memory_;
+  int moves_ = 0;
   MemoryPlan plan_;
 };
 
 }  // namespace
+
+std::optional<std::string> MemoryPlan::placement() const {
+  if (!spill) return {};
+  std::string line = fmt::format("{}, so the CPU holds {}", limit, spill->contents());
+  if (spill->most_tokens)
+    line +=
+        fmt::format(", and lends the matrices for prompts of over {} tokens", *spill->most_tokens);
+  return line;
+}
 
 MemoryPlan plan_memory(const Network& network, const Backend& backend, const Workload& workload,
                        const Footprint& towers) {
   return Planner(network, backend, workload, towers).plan();
 }
 
-Appetite appetite_of(const Network& network, const Backend& backend, Workload workload) {
-  workload.memory.reset();
+Appetite appetite_of(const Network& network, const Backend& backend, const Workload& workload) {
   const Footprint towers = MediaEncoder(network.towers, backend).footprint();
-  return Planner(network, backend, workload, towers).appetite();
+  const Appetite whole = Planner(network, backend, workload, towers).appetite();
+  if (!workload.spill || whole.least <= MemoryBudget(backend, workload.memory).bytes())
+    return whole;
+  const int64_t spilled = plan_memory(network, backend, workload, towers).footprint.total();
+  return {spilled, spilled};
 }
 
 std::vector<int64_t> share_memory(std::span<const Appetite> models, const Backend& backend,
@@ -222,23 +281,20 @@ std::vector<int64_t> share_memory(std::span<const Appetite> models, const Backen
   shares.reserve(models.size());
   for (const Appetite& model : models) shares.push_back(model.least);
   const int64_t needed = std::reduce(shares.begin(), shares.end());
-  const int64_t available = backend.available_memory();
-  if (const int64_t budget = std::min(available, memory.value_or(available)); needed > budget) {
-    const bool capped = budget < available;
-    fail(Fault::out_of_memory,
-         "the models need {} in all but {} {}: {}, or load fewer or smaller ones",
-         format_bytes(needed), capped ? "--memory allows" : backend.name() + " has only",
-         format_bytes(budget), capped ? "raise --memory" : "lower --context");
+  const MemoryBudget budget(backend, memory);
+  if (needed > budget.bytes()) {
+    budget.refuse(fmt::format("the models need {} in all", format_bytes(needed)),
+                  budget.remedy() + ", lower --context, or load fewer");
   }
   // The smallest appetites go first, so that what they leave is shared among the others.
   const auto wish = [&](size_t index) { return models[index].most - models[index].least; };
   std::vector<size_t> order(models.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, wish);
-  int64_t spare = spare_memory(needed, available, memory);
+  int64_t spare = budget.spare(needed);
   for (int64_t unserved = std::ssize(order); const size_t index : order) {
     const int64_t extra = std::min(wish(index), spare / unserved--);
-    shares[index] += extra;
+    shares[index] = budget.cap_for(shares[index] + extra);
     spare -= extra;
   }
   return shares;

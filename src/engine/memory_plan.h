@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "engine/spill.h"
 #include "graph/backend.h"
 #include "models/registry.h"
 
@@ -21,6 +23,8 @@ struct Workload {
   /// The streams share as many pages as the memory has room for, and requests wait or are preempted
   /// when those run short. Otherwise there is a whole context for each stream.
   bool serving = false;
+  /// What does not fit goes to a CPU backend with these options. Otherwise the model is refused.
+  std::optional<BackendOptions> spill;
 };
 
 struct MemoryPlan {
@@ -32,6 +36,11 @@ struct MemoryPlan {
   /// The tokens of a picture see each other, so a step takes all of them or none.
   bool whole_blocks = false;
   Footprint footprint;  // the towers included
+  std::optional<Spill> spill;
+  std::string limit;  // that made it spill: "--memory allows 10.0 GB"
+
+  /// One line on what is where, if anything has spilled.
+  std::optional<std::string> placement() const;
 };
 
 inline Footprint operator+(const Footprint& left, const Footprint& right) {
@@ -48,8 +57,9 @@ struct Appetite {
   int64_t most = 0;
 };
 
-/// Counts the network's towers too, and ignores `workload.memory`.
-Appetite appetite_of(const Network& network, const Backend& backend, Workload workload);
+/// Counts the network's towers too. A model that needs more than `workload.memory` asks for what it
+/// would take once it has spilled, if it may.
+Appetite appetite_of(const Network& network, const Backend& backend, const Workload& workload);
 
 /// A `Workload::memory` for each of the models that will share a device: the least that it needs,
 /// and an even share of the rest as far as it can use that. Without `memory`, half of that rest is

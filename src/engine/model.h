@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <string>
 
 #include "base/progress.h"
 #include "engine/media_encoder.h"
@@ -14,7 +16,11 @@ namespace quern {
 /// constructor or can be checked against it, and only `load` reads weights.
 class Model {
  public:
-  Model(Network network, std::unique_ptr<Backend> backend, const Workload& workload);
+  /// Takes a line for the user, from `load`.
+  using Notify = std::function<void(const std::string&)>;
+
+  Model(Network network, std::unique_ptr<Backend> backend, const Workload& workload,
+        Notify notify = {});
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
@@ -27,16 +33,22 @@ class Model {
   int vocabulary() const { return network_.vocabulary(); }
 
   /// Puts the weights on the device, unless they are there already. The executor has one cache, so
-  /// it serves one Generator, scoring or verification at a time.
+  /// it serves one Generator, scoring or verification at a time. If the device's memory has gone
+  /// meanwhile, the plan is made again, and may have a smaller context or smaller steps.
   Executor& load(const Progress& progress = {});
+  void unload() { executor_.reset(); }
   /// Runs the network's towers, which load apart from the rest.
   MediaEncoder& media_encoder() { return media_encoder_; }
   const MediaEncoder& media_encoder() const { return media_encoder_; }
 
  private:
+  std::unique_ptr<Executor> load_plan(const Progress& progress) const;
+  void plan_again();
+
   Network network_;
   std::unique_ptr<Backend> backend_;
   Workload workload_;
+  Notify notify_;
   MediaEncoder media_encoder_;
   MemoryPlan plan_;
   std::unique_ptr<Executor> executor_;

@@ -248,10 +248,10 @@ class Fuser {
     replace(Fusion::normed_sum, writer_[norm.input], fused, {index});
   }
 
-  // A later layer's result would only take up memory until then.
+  // A later layer's result would only take up memory until then. A Handoff may hide an attention.
   bool crosses_attention(int from, int to) const {
     for (; from < to; ++from) {
-      if (as<op::Attention>(from) != nullptr) return true;
+      if (as<op::Attention>(from) != nullptr || as<op::Handoff>(from) != nullptr) return true;
     }
     return false;
   }

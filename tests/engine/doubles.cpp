@@ -3,8 +3,10 @@
 #include <cmath>
 #include <map>
 #include <random>
+#include <set>
 #include <string>
 
+#include "base/error.h"
 #include "engine/devices.h"
 #include "graph/trace.h"
 
@@ -12,6 +14,20 @@ namespace quern::testing {
 namespace {
 
 constexpr int kWidth = 64;
+
+int64_t resident_bytes(const Program& program) {
+  std::set<WeightId> held;
+  for (const Plan& plan : program.plans) {
+    for (const Op& op : plan.ops) {
+      const auto* embed = std::get_if<op::Embed>(&op);
+      if (program.visit_of(op) || (embed != nullptr && embed->mapped)) continue;
+      for (const WeightId id : weights_of(op)) held.insert(id);
+    }
+  }
+  int64_t bytes = 0;
+  for (const WeightId id : held) bytes += program.graph.weights[id].bytes();
+  return bytes;
+}
 
 class DisguisedBackend final : public Backend {
  public:
@@ -21,8 +37,11 @@ class DisguisedBackend final : public Backend {
   std::string name() const override { return "double"; }
   std::string description() const override { return inner_->description(); }
   int64_t available_memory() const override {
+    if (disguise_.gpu_memory != nullptr) return *disguise_.gpu_memory;
     return disguise_.memory.value_or(inner_->available_memory());
   }
+  bool is_gpu() const override { return disguise_.gpu_overhead.has_value(); }
+  int64_t overhead() const override { return disguise_.gpu_overhead.value_or(0); }
   double measure_bandwidth() const override { return inner_->measure_bandwidth(); }
   int step_tokens() const override { return disguise_.step_tokens; }
   Precision activation_precision() const override { return inner_->activation_precision(); }
@@ -33,8 +52,14 @@ class DisguisedBackend final : public Backend {
                const Bucket& bucket) const override {
     return inner_->accepts(fusion, graph, fused, bucket);
   }
-  Footprint footprint(const Program& program) const override { return inner_->footprint(program); }
+  Footprint footprint(const Program& program) const override {
+    Footprint bytes = inner_->footprint(program);
+    if (is_gpu()) bytes.weights = resident_bytes(program);
+    return bytes;
+  }
   std::unique_ptr<Executor> load(const Program& program, const Progress& progress) const override {
+    if (disguise_.gpu_memory != nullptr && footprint(program).total() > available_memory())
+      fail(Fault::out_of_memory, "the double is full");
     auto executor = inner_->load(program, progress);
     return disguise_.wrap ? disguise_.wrap(program, std::move(executor)) : std::move(executor);
   }

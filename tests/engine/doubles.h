@@ -47,6 +47,9 @@ struct Disguise {
   /// Takes the place of the device's executor, if set.
   std::function<std::unique_ptr<Executor>(const Program&, std::unique_ptr<Executor>)> wrap;
   std::optional<int64_t> memory;  // in place of what the device has available
+  /// Makes it a GPU, which holds only the weights that its plans read and that do not visit.
+  std::optional<int64_t> gpu_overhead;
+  const int64_t* gpu_memory = nullptr;  // what is free at each moment; a load past it fails
 };
 
 std::unique_ptr<Backend> disguised_backend(Disguise disguise);

@@ -8,6 +8,7 @@ quern_test(parity
   media_test.cpp
   oracle.cpp
   pictures_test.cpp
+  spill_test.cpp
   tiny_encoders_test.cpp
   tiny_models_test.cpp
   trained_encoders_test.cpp

@@ -16,6 +16,7 @@ add_library(quern_cuda_host OBJECT
   schedule_attention.cpp
   schedule_products.cpp
   schedule_rows.cpp
+  uploader.cpp
   weights.cpp
   workspace.cpp
   kernels/launch.cpp)

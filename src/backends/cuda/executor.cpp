@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "backends/cuda/kernels/probes.h"
 #include "backends/cuda/schedule.h"
@@ -17,6 +18,22 @@ PinnedMemory pinned_for(int64_t count) {
   return allocate_pinned(count * int64_t{sizeof(T)});
 }
 
+struct Sizes {
+  Footprint footprint;
+  int64_t room = 0;  // for visits, which is part of the working space
+};
+
+Sizes measure(const Program& program, const Device& device, const BackendOptions& options) {
+  Carver memory;
+  const Workspace workspace(program, device, memory);
+  WeightStore weights(program.graph, options.keep_f32, nullptr, program.visits);
+  int64_t scratch = 0;
+  for (const Plan& plan : program.plans)
+    scratch = std::max(scratch, schedule(program, plan, device, workspace, weights).scratch_bytes);
+  const int64_t working = memory.used() - workspace.cache_bytes + scratch + weights.room_bytes();
+  return {{weights.bytes(), workspace.cache_bytes, working}, weights.room_bytes()};
+}
+
 // Replays what was recorded for each plan. The sampler's kernels follow it, since which of them
 // are needed changes from step to step.
 class GpuExecutor final : public Executor {
@@ -25,22 +42,26 @@ class GpuExecutor final : public Executor {
               const Progress& progress)
       : program_(program),
         threads_(options.threads),
-
-        footprint_(measure_program(program, device, options)),
+        sizes_(measure(program, device, options)),
         stream_(create_stream()),
         side_stream_(create_stream()),
         rows_sent_(create_event(cudaEventDisableTiming)),
+        room_free_(create_event(cudaEventDisableTiming)),
         launch_{device, stream_.get()},
-        weight_memory_(allocate_device(footprint_.weights)),
-        work_memory_(allocate_device(footprint_.cache + footprint_.working)),
+        weight_memory_(allocate_device(sizes_.footprint.weights)),
+        room_(allocate_device(sizes_.room)),
+        work_memory_(
+            allocate_device(sizes_.footprint.cache + sizes_.footprint.working - sizes_.room)),
         carver_(work_memory_.get()),
         workspace_(program, device, carver_) {
     check(cudaMemsetAsync(work_memory_.get(), 0, workspace_.zeroed_bytes, launch_.stream),
           "clear memory");
-    WeightStore weights(program.graph, options.keep_f32, weight_memory_.get());
+    WeightStore weights(program.graph, options.keep_f32, weight_memory_.get(), program.visits,
+                        room_.get());
     for (const Plan& plan : program.plans)
       schedules_.push_back(schedule(program, plan, device, workspace_, weights));
     weights.upload(device, options.threads, progress);
+    prepare_visits(weights);
     for (const Schedule& each : schedules_) replays_.push_back(record_schedule(each, nullptr));
     const int64_t draws = program.most_rows(Rows::wanted);
     for (Flight& flight : flights_) {
@@ -79,23 +100,26 @@ class GpuExecutor final : public Executor {
     const Slot& slot = program_.plans[plan].slots[value];
     if (slot.precision == Precision::f32)
       return copy_now(rows.data(), workspace_.arena + slot.offset, rows.size_bytes());
-    std::vector<uint16_t> narrow(rows.size());
-    copy_now(narrow.data(), workspace_.arena + slot.offset, rows.size_bytes() / 2);
-    std::ranges::transform(narrow, rows.begin(), from_bf16);
+    narrow_.resize(rows.size());
+    copy_now(narrow_.data(), workspace_.arena + slot.offset, rows.size_bytes() / 2);
+    std::ranges::transform(narrow_, rows.begin(), from_bf16);
   }
 
   void write(int plan, ValueId value, std::span<const float> rows) override {
     const Slot& slot = program_.plans[plan].slots[value];
     if (slot.precision == Precision::f32)
-      return copy_now(workspace_.arena + slot.offset, rows.data(), rows.size_bytes());
-    std::vector<uint16_t> narrow(rows.size());
-    std::ranges::transform(rows, narrow.begin(), to_bf16);
-    copy_now(workspace_.arena + slot.offset, narrow.data(), rows.size_bytes() / 2);
+      return send_now(workspace_.arena + slot.offset, rows.data(), rows.size_bytes());
+    narrow_.resize(rows.size());
+    std::ranges::transform(rows, narrow_.begin(), to_bf16);
+    send_now(workspace_.arena + slot.offset, narrow_.data(), rows.size_bytes() / 2);
   }
 
   void run_op(int plan, int op, const Batch& batch) override {
     send(plan, batch, flights_[0]);
-    send_mapped_rows(plan, batch, flights_[0]);
+    const Op& typed = program_.plans[plan].ops[op];
+    if (std::holds_alternative<op::Embed>(typed)) send_mapped_rows(plan, batch, flights_[0]);
+    if (std::holds_alternative<op::Handoff>(typed)) hand_off(plan, op, batch);
+    if (const auto visit = program_.visit_of(typed)) bring(*visit);
     for (const Kernel& kernel : schedules_[plan].kernels) {
       if (kernel.op == op) kernel.launch(launch_);
     }
@@ -139,12 +163,7 @@ class GpuExecutor final : public Executor {
 
  private:
   static constexpr int kDepth = 2;
-  // The host can look up rows of mapped tables only once the step before has drawn its tokens. The
-  // kernels that need none run meanwhile.
-  struct Replay {
-    Recording first;
-    Recording after_mapped_rows;
-  };
+  using Replay = std::vector<Recording>;  // before each cut, and after the last
 
   // The host's side of one step in flight.
   struct Flight {
@@ -170,8 +189,37 @@ class GpuExecutor final : public Executor {
       check(cudaGraphUpload(recording.get(), launch_.stream), "record a step");
       return recording;
     };
-    const size_t cut = schedule.first_mapped.value_or(schedule.kernels.size());
-    return {piece(0, cut), piece(cut, schedule.kernels.size())};
+    Replay replay;
+    size_t first = 0;
+    for (const Cut& cut : schedule.cuts)
+      replay.push_back(piece(std::exchange(first, cut.kernel), cut.kernel));
+    replay.push_back(piece(first, schedule.kernels.size()));
+    return replay;
+  }
+
+  void prepare_visits(const WeightStore& weights) {
+    std::vector<Chunk> all;
+    for (int visit = 0; visit < std::ssize(program_.visits); ++visit) {
+      const std::vector<Chunk>& chunks = visits_.emplace_back(weights.chunks(visit));
+      all.insert(all.end(), chunks.begin(), chunks.end());
+    }
+    if (!all.empty()) uploader_ = std::make_unique<Uploader>(launch_.device, threads_, all);
+  }
+
+  // The GPU goes on with the kernels since the last visit meanwhile.
+  void bring(int visit) const {
+    check(cudaEventSynchronize(room_free_.get()), "run a step");
+    uploader_->send(visits_[visit]);
+  }
+
+  void serve(const Cut& cut, int plan, const Batch& batch, const Flight& flight) const {
+    switch (cut.reason) {
+      case Cut::mapped_rows: return send_mapped_rows(plan, batch, flight);
+      case Cut::handoff: return hand_off(plan, cut.subject, batch);
+      case Cut::arrival: return bring(cut.subject);
+      case Cut::departure:
+        return check(cudaEventRecord(room_free_.get(), launch_.stream), "run a step");
+    }
   }
 
   void play(const Recording& piece) const {
@@ -183,9 +231,12 @@ class GpuExecutor final : public Executor {
       fail(Fault::internal, "more than {} steps are in flight", kDepth);
     Flight& flight = flights_[started_ % kDepth];
     send(plan, batch, flight);
-    play(replay.first);
-    send_mapped_rows(plan, batch, flight);
-    play(replay.after_mapped_rows);
+    auto piece = replay.begin();
+    for (const Cut& cut : schedules_[plan].cuts) {
+      play(*piece++);
+      serve(cut, plan, batch, flight);
+    }
+    play(*piece);
     flight.draws = batch.draws.size();
     if (flight.draws > 0) sample(sampling, sampler_params(plan, flight), batch.draws);
     check(cudaEventRecord(flight.done.get(), launch_.stream), "start a step");
@@ -198,7 +249,6 @@ class GpuExecutor final : public Executor {
   }
 
   void send_mapped_rows(int plan, const Batch& batch, const Flight& flight) const {
-    if (!schedules_[plan].first_mapped) return;
     const Flight& previous = flights_[(started_ + kDepth - 1) % kDepth];
     if (std::ranges::any_of(batch.tokens, [](int32_t entry) { return entry < 0; }))
       check(cudaEventSynchronize(previous.done.get()), "run a step");
@@ -212,12 +262,11 @@ class GpuExecutor final : public Executor {
 
   void send(int plan, const Batch& batch, const Flight& flight) const {
     mirror(launch_.stream, flight, flight.inputs[plan].write(batch));
-    // The driver has taken its own copy of memory that is not pinned by the time it returns.
     for (const Supplied& run : batch.supplied) {
       const Workspace::Port& port = workspace_.ports[run.port];
-      copy_bytes(launch_.stream, port.rows + run.first_row * port.row_bytes,
-                 std::visit([](const void* rows) { return rows; }, run.rows),
-                 run.count * port.row_bytes);
+      send_now(port.rows + run.first_row * port.row_bytes,
+               std::visit([](const void* rows) { return rows; }, run.rows),
+               run.count * port.row_bytes);
     }
     send_list(batch.adjustments, flight.adjustments, workspace_.adjustments);
     send_list(batch.masks, flight.masks, workspace_.masks);
@@ -249,20 +298,29 @@ class GpuExecutor final : public Executor {
     finish(launch_.stream);
   }
 
+  // The driver has taken its own copy of memory that is not pinned by the time it returns.
+  void send_now(void* to, const void* from, size_t bytes) const {
+    copy_bytes(launch_.stream, to, from, static_cast<int64_t>(bytes));
+  }
+
   const Program& program_;
   int threads_;
-
-  Footprint footprint_;
+  Sizes sizes_;
   Stream stream_;
   Stream side_stream_;  // brings rows of mapped tables while the first kernels run
   Event rows_sent_;
+  Event room_free_;
   Launch launch_;
   DeviceMemory weight_memory_;
+  DeviceMemory room_;
   DeviceMemory work_memory_;
   Carver carver_;
   Workspace workspace_;
   std::vector<Schedule> schedules_;
   std::vector<Replay> replays_;
+  std::vector<std::vector<Chunk>> visits_;
+  std::unique_ptr<Uploader> uploader_;  // if there are any
+  std::vector<uint16_t> narrow_;        // rows on their way to or from bf16
   std::array<Flight, kDepth> flights_;
   uint64_t started_ = 0;
   uint64_t finished_ = 0;
@@ -274,13 +332,7 @@ class GpuExecutor final : public Executor {
 
 Footprint measure_program(const Program& program, const Device& device,
                           const BackendOptions& options) {
-  Carver memory;
-  const Workspace workspace(program, device, memory);
-  WeightStore weights(program.graph, options.keep_f32, nullptr);
-  int64_t scratch = 0;
-  for (const Plan& plan : program.plans)
-    scratch = std::max(scratch, schedule(program, plan, device, workspace, weights).scratch_bytes);
-  return {weights.bytes(), workspace.cache_bytes, memory.used() - workspace.cache_bytes + scratch};
+  return measure(program, device, options).footprint;
 }
 
 std::unique_ptr<Executor> load_program(const Program& program, const Device& device,

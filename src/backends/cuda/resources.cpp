@@ -18,9 +18,11 @@ PinnedMemory allocate_pinned(int64_t bytes) {
   return PinnedMemory(static_cast<uint8_t*>(memory));
 }
 
-Stream create_stream() {
+Stream create_stream(Priority priority) {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                     priority == Priority::high ? -1 : 0),
+        "create a stream");
   return Stream(stream);
 }
 

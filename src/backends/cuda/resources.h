@@ -32,7 +32,8 @@ using Recording = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 DeviceMemory allocate_device(int64_t bytes);
 PinnedMemory allocate_pinned(int64_t bytes);
-Stream create_stream();
+enum class Priority : uint8_t { usual, high };
+Stream create_stream(Priority priority = Priority::usual);
 Event create_event(unsigned flags);
 
 /// Captures what `enqueue` puts into `stream` as a graph that can be replayed.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/kernels/probes.h"
 #include "backends/cuda/scheduler.h"
 
 namespace quern::cuda {
@@ -19,12 +20,33 @@ Scheduler::Scheduler(const Program& program, const Plan& plan, const Device& dev
       schedule_{step_} {}
 
 Schedule Scheduler::run() {
+  std::optional<int> visiting;
+  size_t departure = 0;  // the cut after the last op of that visit so far
   for (op_ = 0; op_ < std::ssize(plan_.ops); ++op_) {
+    const std::optional<int> visit = program_.visit_of(plan_.ops[op_]);
+    if (visit && visit != visiting) {
+      add_pause("matrices from the CPU");
+      cut(Cut::arrival, *visit);
+      visiting = visit;
+    } else if (visit) {
+      schedule_.cuts.erase(schedule_.cuts.begin() + static_cast<int64_t>(departure));
+    }
     scratch_ = Carver(workspace_.scratch);
     std::visit([this](const auto& op) { add_op(op); }, plan_.ops[op_]);
+    if (visit) {
+      departure = schedule_.cuts.size();
+      cut(Cut::departure);
+    }
     schedule_.scratch_bytes = std::max(schedule_.scratch_bytes, scratch_.used());
   }
   return std::move(schedule_);
+}
+
+void Scheduler::add_pause(const std::string& name) {
+  previous_ = {};
+  schedule_.kernels.push_back({op_, name, [](const Launch& launch) {
+                                 if (launch.stamp != nullptr) mark(launch);
+                               }});
 }
 
 Scheduler::CostOf Scheduler::op_cost() const {

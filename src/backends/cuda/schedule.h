@@ -2,13 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+
 #include <string>
 #include <vector>
 
-#include "backends/gpu/step.h"
 #include "backends/cuda/weights.h"
 #include "backends/cuda/workspace.h"
+#include "backends/gpu/step.h"
 #include "graph/backend.h"
 
 namespace quern::cuda {
@@ -20,10 +20,23 @@ struct Kernel {
   std::function<Cost(const Batch&)> cost;  // empty: it reads no weights or cache
 };
 
+/// A place between two kernels where the host has something to do.
+struct Cut {
+  enum Reason : uint8_t {
+    mapped_rows,  // are first read; they can be looked up only when the step before has drawn
+    handoff,      // `subject` is the op
+    arrival,      // of the matrices of visit `subject`
+    departure,    // after which their room is free
+  };
+  size_t kernel = 0;  // the first after it
+  Reason reason = handoff;
+  int subject = 0;
+};
+
 struct Schedule {
   Step step;
   std::vector<Kernel> kernels;
-  std::optional<size_t> first_mapped;  // the first kernel that reads rows of a mapped table
+  std::vector<Cut> cuts;  // in order
   int64_t scratch_bytes = 0;
 };
 

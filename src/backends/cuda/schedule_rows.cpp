@@ -1,4 +1,6 @@
 // The ops that take no product with a matrix or a cache.
+#include <algorithm>
+
 #include "backends/cuda/kernels/embed.h"
 #include "backends/cuda/kernels/pictures.h"
 #include "backends/cuda/scheduler.h"
@@ -11,7 +13,8 @@ void Scheduler::add_op(const op::Embed& op) {
                EmbedParams{step_, rows(op.output), op.axis.value_or(-1), workspace_.drawn_tokens,
                            weights_.matrix({{{op.table}}}), operand(op.output)});
   }
-  if (!schedule_.first_mapped) schedule_.first_mapped = schedule_.kernels.size();
+  if (std::ranges::count(schedule_.cuts, Cut::mapped_rows, &Cut::reason) == 0)
+    cut(Cut::mapped_rows);
   const Encoding& encoding = graph_.weights[op.table].encoding;
   add(unpack_rows, UnpackParams{rows(op.output), width(op.output), input_.mapped_rows(op.output),
                                 encoding, is_float(encoding.type) ? Scheme{} : scheme_of(encoding),

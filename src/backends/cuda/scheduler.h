@@ -21,7 +21,15 @@ class Scheduler {
  private:
   using CostOf = std::function<Cost(const Batch&)>;
 
-  void add_op(const op::Handoff& /*op*/) { previous_ = {}; }
+  /// A kernel that does nothing but keep the time of what the host does next.
+  void add_pause(const std::string& name);
+  void cut(Cut::Reason reason, int subject = 0) {
+    schedule_.cuts.push_back({schedule_.kernels.size(), reason, subject});
+  }
+  void add_op(const op::Handoff& /*op*/) {
+    add_pause("ops on the CPU");
+    cut(Cut::handoff, op_);
+  }
 
   void add_op(const op::Embed& op);
   void add_op(const op::Supply& op);

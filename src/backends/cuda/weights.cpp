@@ -1,25 +1,9 @@
 #include "backends/cuda/weights.h"
 
 #include <algorithm>
-#include <mutex>
-
-#include "base/threads.h"
 
 namespace quern::cuda {
 namespace {
-
-constexpr int64_t kChunkBytes = 4 << 20;
-constexpr int kMostUploadThreads = 16;
-
-// Whole tiles of one expert, small enough to pass through a staging buffer.
-struct Chunk {
-  std::vector<const Weight*> sources;  // two when their rows alternate
-  int expert = 0;
-  int64_t first_row = 0;
-  RepackParams repack;
-
-  int64_t bytes() const { return repack.rows * repack.row_size.total(); }
-};
 
 // Lists the chunks of `sources`, which fill the tiles of `matrix` from `first_tile` on.
 void add_chunks(const std::vector<const Weight*>& sources, const Matrix& matrix, int first_tile,
@@ -27,7 +11,8 @@ void add_chunks(const std::vector<const Weight*>& sources, const Matrix& matrix,
   const Weight& weight = *sources[0];
   const RowSize size = row_size(weight.encoding, weight.columns);
   const int64_t rows = weight.rows * std::ssize(sources);
-  const int64_t step = std::max<int64_t>(kChunkBytes / size.total() / kTileRows, 1) * kTileRows;
+  const int64_t step =
+      std::max<int64_t>(Chunk::kUsualBytes / size.total() / kTileRows, 1) * kTileRows;
   for (int expert = 0; expert < matrix.experts; ++expert) {
     for (int64_t first = 0; first < rows; first += step) {
       const auto count = static_cast<int>(std::min(step, rows - first));
@@ -45,42 +30,28 @@ void add_chunks(const std::vector<const Weight*>& sources, const Matrix& matrix,
   }
 }
 
-// One thread's way to the GPU. While it waits for the bus, the other threads gather rows.
-class Uploader {
- public:
-  Uploader(const Device& device, uint8_t* host, uint8_t* staging)
-      : stream_(create_stream()), launch_{device, stream_.get()}, host_(host), staging_(staging) {}
-
-  void send(const Chunk& chunk) const {
-    RepackParams params = chunk.repack;
-    const int64_t sources = std::ssize(chunk.sources);
-    for (int64_t i = 0; i < params.rows; ++i) {
-      const int64_t row = chunk.first_row + i;
-      copy_row(*chunk.sources[row % sources], chunk.expert, row / sources,
-               host_ + i * params.row_size.total());
-    }
-    copy_bytes(launch_.stream, staging_, host_, chunk.bytes());
-    params.source = staging_;
-    (params.target.format.codes == Codes::e4m3 ? repack_fp8 : repack)(launch_, params);
-    finish(launch_.stream);
-  }
-
-  void send(float* target, const std::vector<float>& values) const {
-    copy_bytes(launch_.stream, target, values.data(), std::ssize(values) * int64_t{sizeof(float)});
-    finish(launch_.stream);
-  }
-
- private:
-  Stream stream_;
-  Launch launch_;
-  uint8_t* host_;
-  uint8_t* staging_;
-};
-
 }  // namespace
 
-WeightStore::WeightStore(const Graph& graph, bool keep_f32, uint8_t* base)
-    : graph_(graph), keep_f32_(keep_f32), memory_(base) {}
+WeightStore::WeightStore(const Graph& graph, bool keep_f32, uint8_t* base,
+                         std::span<const std::vector<WeightId>> visits, uint8_t* room)
+    : graph_(graph),
+      keep_f32_(keep_f32),
+      memory_(base),
+      visits_(visits),
+      rooms_(visits.size(), Carver(room)) {}
+
+std::optional<int> WeightStore::visit_of(WeightId id) const {
+  for (int visit = 0; visit < std::ssize(visits_); ++visit) {
+    if (std::ranges::count(visits_[visit], id) > 0) return visit;
+  }
+  return {};
+}
+
+int64_t WeightStore::room_bytes() const {
+  int64_t most = 0;
+  for (const Carver& room : rooms_) most = std::max(most, room.used());
+  return most;
+}
 
 int WeightStore::tile_count(const Stack& stack) const {
   if (stack.alternating) return tiles_for(2 * graph_.weights[stack.parts[0].weight].rows);
@@ -108,7 +79,9 @@ Matrix WeightStore::matrix(const Stack& stack) {
   if (added) {
     matrix = shape(stack);
     if (stack.fp8) matrix.row_scales = memory_.take<float>(int64_t{matrix.tiles} * kTileRows);
-    matrix.data = memory_.take(matrix.tile_bytes() * matrix.tiles * matrix.experts);
+    const std::optional<int> visit = visit_of(key.ids[0]);
+    matrix.data = (visit ? rooms_[*visit] : memory_)
+                      .take(matrix.tile_bytes() * matrix.tiles * matrix.experts);
   }
   return matrix;
 }
@@ -153,10 +126,11 @@ std::vector<float> WeightStore::stacked_bias(const Stack& stack) const {
   return stacked;
 }
 
-void WeightStore::upload(const Device& device, int threads, const Progress& progress) const {
+std::vector<Chunk> WeightStore::chunks(std::optional<int> visit) const {
   std::vector<Chunk> chunks;
   for (const auto& [key, matrix] : matrices_) {
     const std::vector<WeightId>& ids = key.ids;
+    if (visit_of(ids[0]) != visit) continue;
     if (key.alternating) {
       add_chunks({&graph_.weights[ids[0]], &graph_.weights[ids[1]]}, matrix, 0, chunks);
       continue;
@@ -167,34 +141,21 @@ void WeightStore::upload(const Device& device, int threads, const Progress& prog
       first_tile += tiles_for(graph_.weights[id].rows);
     }
   }
-  int64_t total = 0;
-  int64_t largest = 1;
-  for (const Chunk& chunk : chunks) {
-    total += chunk.bytes();
-    largest = std::max(largest, round_up<int64_t>(chunk.bytes(), 256));
-  }
+  return chunks;
+}
 
-  threads = static_cast<int>(
-      std::clamp<int64_t>(total / kChunkBytes, 1, std::min(threads, kMostUploadThreads)));
-  const PinnedMemory host = allocate_pinned(threads * largest);
-  const DeviceMemory staging = allocate_device(threads * largest);
-  std::vector<Uploader> uploaders;
-  uploaders.reserve(threads);
-  for (int i = 0; i < threads; ++i)
-    uploaders.emplace_back(device, host.get() + i * largest, staging.get() + i * largest);
-
-  std::mutex reporting;
-  int64_t done = 0;
-  parallel_for(threads, std::ssize(chunks), [&](int64_t index, int thread) {
-    uploaders[thread].send(chunks[index]);
-    const std::scoped_lock lock(reporting);
-    if (progress) progress("loading weights", done += chunks[index].bytes(), total);
-  });
+void WeightStore::upload(const Device& device, int threads, const Progress& progress) const {
+  const std::vector<Chunk> resident = chunks(std::nullopt);
+  const Uploader uploader(device, threads, resident);
+  uploader.send(resident, progress);
   std::vector<const Vector*> vectors;
   vectors.reserve(vectors_.size());
   for (const auto& [key, vector] : vectors_) vectors.push_back(&vector);
-  parallel_for(threads, std::ssize(vectors), [&](int64_t index, int thread) {
-    uploaders[thread].send(vectors[index]->target, vectors[index]->values());
+  uploader.for_each(std::ssize(vectors), [&](int64_t index, cudaStream_t stream) {
+    const std::vector<float> values = vectors[index]->values();
+    copy_bytes(stream, vectors[index]->target, values.data(),
+               std::ssize(values) * int64_t{sizeof(float)});
+    finish(stream);
   });
 }
 

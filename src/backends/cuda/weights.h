@@ -2,10 +2,11 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "backends/cuda/kernels/matrix.h"
-#include "backends/cuda/resources.h"
+#include "backends/cuda/uploader.h"
 #include "base/progress.h"
 #include "graph/graph.h"
 
@@ -22,7 +23,9 @@ struct Stack {
 /// Gives each weight a place on the device when it is first asked for, and later fills them all.
 class WeightStore {
  public:
-  WeightStore(const Graph& graph, bool keep_f32, uint8_t* base);
+  /// Each of Program::visits is laid out from the start of `room`.
+  WeightStore(const Graph& graph, bool keep_f32, uint8_t* base,
+              std::span<const std::vector<WeightId>> visits = {}, uint8_t* room = nullptr);
 
   /// What `matrix` would give, without a place.
   Matrix shape(const Stack& stack) const;
@@ -33,7 +36,11 @@ class WeightStore {
   const float* vector(WeightId id);
 
   int64_t bytes() const { return memory_.used(); }
+  int64_t room_bytes() const;
+  /// Fills all but the room.
   void upload(const Device& device, int threads, const Progress& progress) const;
+  /// What brings the matrices of a visit, or of none.
+  std::vector<Chunk> chunks(std::optional<int> visit) const;
 
  private:
   struct Key {
@@ -48,6 +55,7 @@ class WeightStore {
     std::function<std::vector<float>()> values;
   };
 
+  std::optional<int> visit_of(WeightId id) const;
   int tile_count(const Stack& stack) const;
   std::vector<float> stacked_bias(const Stack& stack) const;
   const float* add_vector(const Key& key, int64_t count,
@@ -56,6 +64,8 @@ class WeightStore {
   const Graph& graph_;
   bool keep_f32_;
   Carver memory_;
+  std::span<const std::vector<WeightId>> visits_;
+  std::vector<Carver> rooms_;  // by visit
   std::map<Key, Matrix> matrices_;
   std::map<Key, Vector> vectors_;
 };

@@ -37,7 +37,7 @@ class Host {
 
   // The steps of loading, in order.
 
-  /// `room` is what the models before it have left.
+  /// `room` is what the models before it have left. It and `memory` are caps, as --memory is.
   virtual Appetite appetite(int64_t room) = 0;
   virtual void plan(int64_t memory) = 0;
   /// Fills in what is known once it is planned.

@@ -41,6 +41,7 @@ LanguageHost::LanguageHost(const Setting& setting, const Checkpoint& checkpoint)
       workload_{.streams = options().streams, .context = source().context, .serving = true},
       network_(trace_network(checkpoint)),
       backend_(setting.open_backend()) {
+  if (backend_->is_gpu()) workload_.spill = setting.backend_options();
   add_towers(checkpoint);
   if (workload_.context > network_.context) {
     notes_.push_back(fmt::format("--context {} is beyond the {} tokens that it was trained for",
@@ -64,13 +65,15 @@ void LanguageHost::add_towers(const Checkpoint& checkpoint) try {
   notes_.push_back(fmt::format("leaving out pictures and sound: {}", error.what()));
 }
 
-Appetite LanguageHost::appetite(int64_t /*room*/) {
+Appetite LanguageHost::appetite(int64_t room) {
+  workload_.memory = room;
   return appetite_of(network_, *backend_, workload_);
 }
 
 void LanguageHost::plan(int64_t memory) {
   workload_.memory = memory;
-  model_.emplace(std::move(network_), std::move(backend_), workload_);
+  model_.emplace(std::move(network_), std::move(backend_), workload_,
+                 [this](const std::string& line) { notes_.push_back(line); });
   prompts_.emplace(name(), prompter_, *model_);
 }
 

@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "checkpoint/file_checks.h"
 #include "checkpoint/pipeline.h"
+#include "engine/memory_budget.h"
 #include "engine/service/encoder_host.h"
 #include "engine/service/language_host.h"
 #include "engine/service/picture_host.h"
@@ -45,14 +46,19 @@ bool stands_for(const ModelSource& model, std::string_view name) {
 }
 
 // `taken` is what the models before it need.
-void check_room(const Appetite& appetite, int64_t taken, int64_t budget, const Backend& backend) {
-  if (taken + appetite.least <= budget) return;
-  const bool capped = budget < backend.available_memory();
-  fail(Fault::out_of_memory, "the model needs {}{} but {} {}: {}, lower --context, or serve less",
-       format_bytes(appetite.least),
-       taken > 0 ? fmt::format(" beside {} for other models", format_bytes(taken)) : "",
-       capped ? "--memory allows" : backend.name() + " has only", format_bytes(budget),
-       capped ? "raise --memory" : "use another --device");
+void check_room(const Appetite& appetite, int64_t taken, const MemoryBudget& budget) {
+  if (taken + appetite.least <= budget.bytes()) return;
+  budget.refuse(
+      fmt::format("the model needs {}{}", format_bytes(appetite.least),
+                  taken > 0 ? fmt::format(" beside {} for other models", format_bytes(taken)) : ""),
+      budget.remedy() + ", lower --context, or serve less");
+}
+
+// Models that can make do with less room come later: on a GPU a language model spills, and a
+// picture model takes turns.
+int flexibility(const Host& host) {
+  if (dynamic_cast<const PictureHost*>(&host) != nullptr) return 2;
+  return host.backend().is_gpu() && dynamic_cast<const LanguageHost*>(&host) != nullptr ? 1 : 0;
 }
 
 }  // namespace
@@ -144,17 +150,15 @@ std::vector<Roster::Entry*> Roster::opened() {
 // Each model in turn gets the least that it needs, or fails. Then they share what is left.
 void Roster::plan_all() {
   std::vector<Entry*> fitting = opened();
-  // A picture model makes do with the room that it finds, so it comes last.
-  std::ranges::stable_partition(
-      fitting, [](Entry* entry) { return !dynamic_cast<PictureHost*>(entry->host.get()); });
+  std::ranges::stable_sort(fitting, {}, [](Entry* entry) { return flexibility(*entry->host); });
   std::vector<Appetite> appetites;
   int64_t taken = 0;
   std::erase_if(fitting, [&](Entry* entry) {
     return !attempt(*entry, [&] {
-      const int64_t available = entry->host->backend().available_memory();
-      budget_ = std::min(available, options_.memory.value_or(available));
-      const Appetite appetite = entry->host->appetite(budget_ - taken);
-      check_room(appetite, taken, budget_, entry->host->backend());
+      const MemoryBudget budget(entry->host->backend(), options_.memory);
+      budget_ = budget.bytes();
+      const Appetite appetite = entry->host->appetite(budget.cap_for(budget_ - taken));
+      check_room(appetite, taken, budget);
       appetites.push_back(appetite);
       taken += appetite.least;
     });
@@ -170,9 +174,14 @@ void Roster::plan_all() {
 }
 
 void Roster::plan(Entry& entry, int64_t memory) {
-  Host& host = *entry.host;
-  host.plan(memory);
+  entry.host->plan(memory);
+  describe(entry);
+}
+
+void Roster::describe(Entry& entry) {
+  const Host& host = *entry.host;
   entry.desk->edit_status([&](ModelStatus& status) {
+    planned_ -= status.footprint.total();
     host.describe(status);
     status.device = fmt::format("{} ({})", host.backend().name(), host.backend().description());
     planned_ += status.footprint.total();
@@ -188,6 +197,7 @@ void Roster::load(Entry& entry) {
   };
   report({}, 0, 1);
   entry.host->load(report);
+  describe(entry);  // its plan may have changed
   entry.host->publish();
   entry.courier = std::jthread([&entry] { entry.desk->courier().run(); });
   entry.worker = std::jthread([&entry, this] { entry.host->serve(turns_); });

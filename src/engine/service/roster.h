@@ -43,6 +43,7 @@ class Roster {
   std::vector<Entry*> opened();
   void plan_all();
   void plan(Entry& entry, int64_t memory);
+  void describe(Entry& entry);
   void load(Entry& entry);
   template <typename Action>
   bool attempt(Entry& entry, const Action& action);
