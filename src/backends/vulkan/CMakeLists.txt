@@ -7,6 +7,11 @@ quern_shader(read_all read_all.comp)
 # Products.
 
 # Attention, the sampler and the other ops.
+foreach(name convolve map moments normalize odds pool prepare_heads row_attention sampler)
+  quern_shader(${name} ${name}.comp)
+endforeach()
+quern_shader(plain_attention tiled_attention.comp)
+quern_shader(cooperative_attention tiled_attention.comp -DCOOPERATIVE)
 
 quern_embed_shaders(shader_table)
 

@@ -9,10 +9,10 @@
 namespace quern::vulkan {
 
 /// What one page of a cache's keys takes, and as much again its values.
-int64_t page_bytes(const Device& device, const Cache& cache);
+int64_t page_bytes(const Cache& cache);
 
-std::optional<std::string> refuses_attention(const Device& device, const Graph& graph,
-                                             const op::Attention& attention);
-bool accepts_attention(const Device& device, Fusion fusion, const op::Attention& fused);
+std::optional<std::string> refuses_attention(const Graph& graph, const op::Attention& attention);
+
+void add_op(Scheduler& scheduler, const op::Attention& op);
 
 }  // namespace quern::vulkan

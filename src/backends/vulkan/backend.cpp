@@ -86,19 +86,17 @@ class VulkanBackend final : public Backend {
 
   std::optional<std::string> refuses(const Graph& graph, const Op& op) const override {
     if (const auto* attention = std::get_if<op::Attention>(&op))
-      return refuses_attention(device_, graph, *attention);
-    return is_product(op) ? refuses_product(device_, graph, op)
-                          : refuses_row_op(device_, graph, op);
+      return refuses_attention(graph, *attention);
+    return is_product(op) ? refuses_product(device_, graph, op) : std::nullopt;
   }
 
   bool accepts(Fusion fusion, const Graph& graph, const Op& fused,
                const Bucket& bucket) const override {
     // Without the copy, other rewrites would apply in this bucket alone.
     if (fusion == Fusion::skipped_copy) return !device_.batch_invariant;
-    if (const auto* attention = std::get_if<op::Attention>(&fused))
-      return accepts_attention(device_, fusion, *attention);
+    if (std::holds_alternative<op::Attention>(fused)) return true;
     return is_product(fused) ? accepts_product(device_, fusion, graph, fused, bucket)
-                             : accepts_row_op(device_, fusion, graph, fused);
+                             : accepts_row_op(fusion, graph, fused);
   }
 
   Footprint footprint(const Program& program) const override {

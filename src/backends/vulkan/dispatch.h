@@ -18,6 +18,12 @@ struct Kernel {
   auto operator<=>(const Kernel&) const = default;
 };
 
+/// A Kernel's constants, from integers, bools and enums.
+template <typename... Values>
+std::vector<uint32_t> constants(Values... values) {
+  return {static_cast<uint32_t>(values)...};
+}
+
 /// Workgroups. A grid that is too long for the device is run in parts.
 struct Grid {
   int64_t x = 1;

@@ -3,13 +3,14 @@
 #include <cstdint>
 #include <span>
 
-#include "backends/vulkan/device.h"
 #include "backends/vulkan/memory.h"
 #include "graph/sampling.h"
 
 namespace quern::vulkan {
 
 class Commands;
+struct DrawState;
+struct LogitSurvey;
 
 /// The device addresses of what one step's draws read and write.
 struct Drawing {
@@ -26,10 +27,17 @@ struct Drawing {
 class Sampler {
  public:
   /// Takes what it needs for up to `rows` draws. What `zeroed` gives starts as zeros.
-  Sampler(const Device& device, int rows, int vocabulary, Heap& zeroed, Heap& working);
+  Sampler(int rows, int vocabulary, Heap& zeroed, Heap& working);
 
   /// Adds only the dispatches that `draws`, the host's copy, need. Called for every step.
   void draw(Commands& commands, const Drawing& drawing, std::span<const Draw> draws) const;
+
+ private:
+  int vocabulary_;
+  int blocks_;  // in a row
+  DrawState* states_;
+  uint64_t* winners_;
+  LogitSurvey* surveys_;
 };
 
 }  // namespace quern::vulkan

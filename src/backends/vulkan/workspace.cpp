@@ -12,7 +12,7 @@ Heaps::Heaps(const Device& device)
       working(device.largest_allocation),
       scratch(device.largest_allocation) {}
 
-Workspace::Workspace(const Program& program, const Device& device, Heaps& heaps)
+Workspace::Workspace(const Program& program, Heaps& heaps)
     : counters(heaps.zeroed.take<uint32_t>(kCounters)),
       step(heaps.working.take(step_capacity(program))),
       adjustments(heaps.working.take<Adjustment>(program.capacity.adjustments)),
@@ -20,10 +20,10 @@ Workspace::Workspace(const Program& program, const Device& device, Heaps& heaps)
       drawn_tokens(heaps.zeroed.take<int32_t>(program.most_rows(Rows::wanted))),
       arena(heaps.working.take(program.arena_bytes())),
       ports(take_ports(program, heaps.working)),
-      sampler(device, program.most_rows(Rows::wanted), vocabulary_of(program), heaps.zeroed,
+      sampler(program.most_rows(Rows::wanted), vocabulary_of(program), heaps.zeroed,
               heaps.working) {
   for (const Cache& cache : program.graph.caches) {
-    const int64_t bytes = program.pages_of(cache) * page_bytes(device, cache);
+    const int64_t bytes = program.pages_of(cache) * page_bytes(cache);
     caches.push_back({heaps.caches.take(bytes), heaps.caches.take(bytes)});
   }
 }

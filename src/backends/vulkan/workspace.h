@@ -26,7 +26,7 @@ struct Heaps {
 struct Workspace {
   static constexpr int kCounters = 1 << 14;
 
-  Workspace(const Program& program, const Device& device, Heaps& heaps);
+  Workspace(const Program& program, Heaps& heaps);
 
   uint32_t* counters;  // zero at the start, and again after each op that uses them
   uint8_t* step;
