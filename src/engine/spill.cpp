@@ -19,7 +19,7 @@ namespace {
 
 // Typical rates, not measured ones, so that the same request meets the same kernels on every run.
 constexpr double kCoreFlops = 150e9;   // of quantized products
-constexpr double kUploadBytes = 12e9;  // a second, from a mapped file into a GPU's layout
+constexpr double kUploadBytes = 20e9;  // a second, from a mapped file over 16 lanes of PCIe 4
 
 std::vector<WeightId> matrices_of(const Op& op) {
   if (const auto* linear = std::get_if<op::Linear>(&op)) return {linear->projections[0].weight};

@@ -138,8 +138,8 @@ class CudaBackend final : public Backend {
   }
 
   double measure_bandwidth() const override {
-    constexpr int kReads = 4;  // of a buffer that is small enough for any --memory
-    const int64_t bytes = std::clamp<int64_t>(available_memory() >> 20 << 20, 128 << 20, 1 << 30);
+    const int64_t bytes =
+        std::clamp<int64_t>(available_memory() >> 20 << 20, 128 << 20, int64_t{4} << 30);
     const DeviceMemory memory = allocate_device(bytes);
     const Stream stream = create_stream();
     const Event start = create_event(cudaEventDefault);
@@ -148,13 +148,12 @@ class CudaBackend final : public Backend {
     double best = 0;
     for (int pass = 0; pass < 5; ++pass) {
       check(cudaEventRecord(start.get(), stream.get()), "time a kernel");
-      for (int read = 0; read < kReads; ++read)
-        read_all({device_, stream.get()}, {memory.get(), bytes});
+      read_all({device_, stream.get()}, {memory.get(), bytes});
       check(cudaEventRecord(end.get(), stream.get()), "time a kernel");
       finish(stream.get());
       float milliseconds = 0;
       check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "time a kernel");
-      best = std::max(best, 1e3 * kReads * static_cast<double>(bytes) / milliseconds);
+      best = std::max(best, 1e3 * static_cast<double>(bytes) / milliseconds);
     }
     return best;
   }
