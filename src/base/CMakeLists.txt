@@ -13,6 +13,7 @@ quern_library(base
   subprocess.cpp
   resident_memory.cpp
   row_writer.cpp
+  sockets.cpp
   system.cpp
   terminal.cpp
   thread_pool.cpp

@@ -14,6 +14,7 @@ namespace quern {
 enum class Need : uint8_t {
   vocabulary,  // enough for `open_text_assets`
   model,
+  checkpoint,  // the same, but a picture model is refused before any download
   // Of a picture model's repository, only that network; of any other, the model.
   text_encoder,
   vae,

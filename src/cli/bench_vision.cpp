@@ -41,7 +41,8 @@ void print_json(const VisionMeasurement& result, const Backend& backend, double 
 void bench_vision(const BenchCommand& command) {
   const ModelArguments& arguments = command.model;
   const Towers towers =
-      towers_for(open_checkpoint(locate(arguments), arguments.files), {.sight = true}, arguments);
+      towers_for(open_checkpoint(locate(arguments, Need::checkpoint), arguments.files),
+                 {.sight = true}, arguments);
   const auto backend = open_backend(arguments.device, arguments.backend);
   MediaEncoder media(towers, *backend, arguments.workload.memory);
   const VisionMeasurement result =

@@ -174,6 +174,8 @@ struct ServeCommand {
   http::Limits limits;
   ServiceOptions service;
   api::Options api;
+  bool allow_urls = false;
+  bool allow_private_urls = false;
   bool no_prefix_cache = false;
   bool quiet = false;
 };

@@ -26,7 +26,8 @@ std::unique_ptr<Embedder> plan_embedder(const Checkpoint& checkpoint,
 }
 
 std::unique_ptr<Embedder> plan_embedder(const ModelArguments& arguments, const Senses& senses) {
-  return plan_embedder(open_checkpoint(locate(arguments), arguments.files), arguments, senses);
+  return plan_embedder(open_checkpoint(locate(arguments, Need::checkpoint), arguments.files),
+                       arguments, senses);
 }
 
 }  // namespace quern::cli

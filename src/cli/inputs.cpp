@@ -7,7 +7,6 @@
 #include "base/input_file.h"
 #include "base/system.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/hub.h"
 #include "cli/console.h"
 #include "engine/devices.h"
 
@@ -31,8 +30,8 @@ std::string read_all(const std::string& path) {
 
 }  // namespace
 
-std::filesystem::path locate(const ModelArguments& arguments) {
-  return locate_model(arguments.name, Need::model, download_bar(), check_family);
+std::filesystem::path locate(const ModelArguments& arguments, Need need) {
+  return locate_model(arguments.name, need, download_bar(), check_family);
 }
 
 Checkpoint open_other_model(const std::filesystem::path& path, const ModelArguments& arguments) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 
+#include "checkpoint/hub.h"
 #include "cli/commands.h"
 #include "engine/model.h"
 #include "text/json_writer.h"
@@ -11,7 +12,7 @@
 namespace quern::cli {
 
 /// Downloads the model if need be.
-std::filesystem::path locate(const ModelArguments& arguments);
+std::filesystem::path locate(const ModelArguments& arguments, Need need = Need::model);
 /// For commands that take picture models too. Refuses the options that only those have.
 Checkpoint open_other_model(const std::filesystem::path& path, const ModelArguments& arguments);
 

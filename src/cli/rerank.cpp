@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <functional>
-#include <numeric>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,58 +14,93 @@
 namespace quern::cli {
 namespace {
 
-struct Documents {
-  std::vector<std::string> texts;
-  std::vector<int64_t> lines;  // empty unless they come from a file
+struct Document {
+  std::string text;
+  std::optional<int64_t> line;  // if it comes from a file
+  size_t index = 0;
+  float score = 0;
 };
 
-Documents documents_of(const RerankCommand& command) {
-  if (!command.corpus.file) {
-    if (command.documents.empty()) fail(Fault::usage, "rerank needs a DOCUMENT or --file");
-    return {.texts = command.documents};
+/// Scores documents a block at a time, and keeps only those that may yet be shown.
+class Ranker {
+ public:
+  explicit Ranker(const RerankCommand& command)
+      : command_(command), embedder_(plan_embedder(command.model)) {}
+
+  void add(std::string text, std::optional<int64_t> line = {}) {
+    constexpr size_t kBlock = 2048;
+    texts_.push_back(std::move(text));
+    kept_.push_back({.line = line, .index = count_++});
+    if (texts_.size() == kBlock) score_block();
   }
+
+  /// The best first, and equals in their own order.
+  std::vector<Document> finish() && {
+    if (!texts_.empty()) score_block();
+    std::ranges::sort(kept_, is_better);
+    return std::move(kept_);
+  }
+
+ private:
+  static bool is_better(const Document& a, const Document& b) {
+    return a.score != b.score ? a.score > b.score : a.index < b.index;
+  }
+
+  void score_block() {
+    const Overflow overflow = command_.truncate ? Overflow::truncate : Overflow::refuse;
+    const std::vector<float> scores =
+        embedder_->rerank(command_.query, texts_, overflow, count_ - texts_.size());
+    for (size_t at = 0; Document& document : std::span(kept_).last(texts_.size())) {
+      document.score = scores[at];
+      document.text = std::move(texts_[at++]);
+    }
+    texts_.clear();
+    if (!command_.top || std::ssize(kept_) <= *command_.top) return;
+    std::ranges::nth_element(kept_, kept_.begin() + *command_.top, is_better);
+    kept_.resize(*command_.top);
+  }
+
+  const RerankCommand& command_;
+  std::unique_ptr<Embedder> embedder_;
+  std::vector<Document> kept_;
+  std::vector<std::string> texts_;  // of the last of those, which have no score yet
+  size_t count_ = 0;
+};
+
+std::vector<Document> rank_arguments(const RerankCommand& command) {
+  if (command.documents.empty()) fail(Fault::usage, "rerank needs a DOCUMENT or --file");
+  Ranker ranker(command);
+  for (const std::string& text : command.documents) ranker.add(text);
+  return std::move(ranker).finish();
+}
+
+std::vector<Document> rank_file(const RerankCommand& command, const std::string& path) {
   if (!command.documents.empty()) fail(Fault::usage, "give either documents or --file, not both");
-  InputFile file(*command.corpus.file);
+  InputFile file(path);
   CorpusReader corpus(file, command.corpus.options);
-  Documents documents;
-  while (auto row = corpus.next()) {
-    documents.texts.push_back(std::move(row->text));
-    documents.lines.push_back(row->line);
-  }
+  Ranker ranker(command);
+  while (auto row = corpus.next()) ranker.add(std::move(row->text), row->line);
   for (const std::string& line : corpus.notes()) note(line);
-  return documents;
+  return std::move(ranker).finish();
 }
 
-/// The best first, and equals in their own order.
-std::vector<size_t> ranking(const std::vector<float>& scores, std::optional<int> top) {
-  std::vector<size_t> order(scores.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return scores[index]; });
-  if (top && std::cmp_less(*top, order.size())) order.resize(*top);
-  return order;
-}
-
-void print_result(const Documents& documents, size_t index, float score, bool json) {
-  std::string text = documents.texts[index];
+void print_result(Document document, bool json) {
   if (!json) {
-    std::ranges::replace_if(text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
-    return print_line(fmt::format("{:.6f}\t{}\t{}", score, index, text));
+    std::ranges::replace_if(document.text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+    return print_line(fmt::format("{:.6f}\t{}\t{}", document.score, document.index, document.text));
   }
   JsonObject object;
-  object.add("index", index);
-  if (!documents.lines.empty()) object.add("line", documents.lines[index]);
-  print_line(object.add("score", score).add("text", text).text());
+  object.add("index", document.index);
+  if (document.line) object.add("line", *document.line);
+  print_line(object.add("score", document.score).add("text", document.text).text());
 }
 
 }  // namespace
 
 void execute(const RerankCommand& command) {
-  const Documents documents = documents_of(command);
-  const auto embedder = plan_embedder(command.model);
-  const std::vector<float> scores = embedder->rerank(
-      command.query, documents.texts, command.truncate ? Overflow::truncate : Overflow::refuse);
-  for (const size_t index : ranking(scores, command.top)) {
-    print_result(documents, index, scores[index], command.json);
+  const std::optional<std::string>& file = command.corpus.file;
+  for (Document& document : file ? rank_file(command, *file) : rank_arguments(command)) {
+    print_result(std::move(document), command.json);
   }
 }
 

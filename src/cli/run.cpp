@@ -91,7 +91,7 @@ void execute(const RunCommand& command) {
   }
   const Conversation opening = opening_of(command);
   const MediaInputs media(command.media);
-  const auto path = locate(command.model);
+  const auto path = locate(command.model, Need::checkpoint);
   const Checkpoint checkpoint = open_checkpoint(path, command.model.files);
   Network network = trace_network(checkpoint);
   network.towers = towers_for(checkpoint, media.senses(), command.model);

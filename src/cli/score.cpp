@@ -52,7 +52,7 @@ void execute(const ScoreCommand& command) {
   std::optional<std::string> text;
   if (command.ids.empty()) text = read_text(command.input, "score needs --text, --file or --ids");
   const MediaInputs inputs(command.media);
-  const auto path = locate(command.model);
+  const auto path = locate(command.model, Need::checkpoint);
   const Checkpoint checkpoint = open_checkpoint(path, command.model.files);
   Network network = trace_network(checkpoint);
   network.towers = towers_for(checkpoint, inputs.senses(), command.model);

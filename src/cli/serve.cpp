@@ -94,6 +94,8 @@ ServiceOptions service_options(const ServeCommand& command) {
 api::Options api_options(const ServeCommand& command, const Log& log) {
   api::Options options = command.api;
   options.note = log;
+  if (command.allow_urls) options.urls = api::UrlReach::public_hosts;
+  if (command.allow_private_urls) options.urls = api::UrlReach::anywhere;
   for (const fs::path& folder : options.allow_files) {
     if (std::error_code error; !fs::is_directory(folder, error)) {
       fail(Fault::usage, "--allow-files {} is not a folder", folder.string());

@@ -47,7 +47,7 @@ void execute(const TranscribeCommand& command) {
   recording.format();  // a wrong file is refused before any download
   ModelArguments arguments = command.model;
   arguments.workload.longest = command.options.longest_sequence();
-  const auto path = locate(arguments);
+  const auto path = locate(arguments, Need::checkpoint);
   const Checkpoint checkpoint = open_checkpoint(path, arguments.files);
   Network network = trace_network(checkpoint);
   network.towers = trace_towers(checkpoint, {.hearing = true});

@@ -79,8 +79,8 @@ std::string document_name(size_t index) {
   return fmt::format("document {}", index + 1);
 }
 
-std::string query_or_document(size_t row) {
-  return row == 0 ? "the query" : document_name(row - 1);
+std::string query_or_document(size_t row, size_t first) {
+  return row == 0 ? "the query" : document_name(first + row - 1);
 }
 
 }  // namespace
@@ -275,22 +275,22 @@ void Embedder::make_vectors(std::span<const float> rows, std::span<float> vector
 }
 
 std::vector<float> Embedder::rerank(std::string_view query, std::span<const std::string> documents,
-                                    Overflow overflow) {
-  const std::vector<Sequence> inputs = rerank_inputs(query, documents, overflow);
+                                    Overflow overflow, size_t first) {
+  const std::vector<Sequence> inputs = rerank_inputs(query, documents, overflow, first);
   std::vector<float> rows(inputs.size() * encoder_.width());
   encoder_.run(inputs, rows);
-  return make_scores(rows);
+  return make_scores(rows, first);
 }
 
 std::vector<Sequence> Embedder::rerank_inputs(std::string_view query,
                                               std::span<const std::string> documents,
-                                              Overflow overflow) const {
+                                              Overflow overflow, size_t first) const {
   tokenizer();  // its errors are no input's
-  if (network_.reranker) return pairs_of(query, documents, overflow);
+  if (network_.reranker) return pairs_of(query, documents, overflow, first);
   std::vector<Sequence> inputs;
   const auto add = [&](std::string_view text, const TaskPrompt& task) {
-    inputs.push_back(
-        naming(query_or_document(inputs.size()), [&] { return tokenize(text, task, overflow); }));
+    inputs.push_back(naming(query_or_document(inputs.size(), first),
+                            [&] { return tokenize(text, task, overflow); }));
   };
   add(query, prompt("query"));
   const TaskPrompt document_prompt = prompt("document");
@@ -299,33 +299,34 @@ std::vector<Sequence> Embedder::rerank_inputs(std::string_view query,
 }
 
 std::vector<Sequence> Embedder::pairs_of(std::string_view query,
-                                         std::span<const std::string> documents,
-                                         Overflow overflow) const {
+                                         std::span<const std::string> documents, Overflow overflow,
+                                         size_t first) const {
   const std::string prompted = prompt({}).text.append(query);
-  const std::vector<TokenId> first = naming("the query", [&] { return encode(prompted); });
+  const std::vector<TokenId> question = naming("the query", [&] { return encode(prompted); });
   std::vector<Sequence> pairs;
   for (const std::string& document : documents) {
-    pairs.push_back(naming("the query with " + document_name(pairs.size()), [&] {
-      return within_limit(tokenizer().frame(first, encode(document), limit()), 0, overflow);
+    pairs.push_back(naming("the query with " + document_name(first + pairs.size()), [&] {
+      return within_limit(tokenizer().frame(question, encode(document), limit()), 0, overflow);
     }));
   }
   return pairs;
 }
 
-std::vector<float> Embedder::make_scores(std::span<const float> rows) const {
-  if (!network_.reranker) return cosines_of(rows);
+std::vector<float> Embedder::make_scores(std::span<const float> rows, size_t first) const {
+  if (!network_.reranker) return cosines_of(rows, first);
   std::vector<float> scores;
   for (const float score : rows) {
-    if (!std::isfinite(score)) refuse_result(document_name(scores.size()));
+    if (!std::isfinite(score)) refuse_result(document_name(first + scores.size()));
     scores.push_back(network_.modules.sigmoid_scores ? 1 / (1 + std::exp(-score)) : score);
   }
   return scores;
 }
 
-std::vector<float> Embedder::cosines_of(std::span<const float> rows) const {
+std::vector<float> Embedder::cosines_of(std::span<const float> rows, size_t first) const {
   const size_t width = dimensions();
   std::vector<float> vectors(rows.size());
-  make_vectors(rows, vectors, {.unit_length = true, .name_of = query_or_document});
+  const auto name_of = [&](size_t row) { return query_or_document(row, first); };
+  make_vectors(rows, vectors, {.unit_length = true, .name_of = name_of});
   const auto vector = [&](size_t row) { return std::span(vectors).subspan(row * width, width); };
   std::vector<float> scores;
   for (size_t row = 1; row < rows.size() / width; ++row) {

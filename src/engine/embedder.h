@@ -111,9 +111,9 @@ class Embedder {
              const VectorOptions& options = {});
 
   /// A score for each document, in order; higher is more relevant. A reranker reads each pair, and
-  /// an embedding model gives cosines. Errors name the document.
+  /// an embedding model gives cosines. Errors name the document, counting from `first`.
   std::vector<float> rerank(std::string_view query, std::span<const std::string> documents,
-                            Overflow overflow);
+                            Overflow overflow, size_t first = 0);
 
   // `embed` and `rerank` in parts, for callers that run the encoder themselves. `rows` is what it
   // gave for the inputs.
@@ -123,16 +123,16 @@ class Embedder {
                     const VectorOptions& options) const;
   /// One for each document, after one for the query if the model is no reranker.
   std::vector<Sequence> rerank_inputs(std::string_view query,
-                                      std::span<const std::string> documents,
-                                      Overflow overflow) const;
-  std::vector<float> make_scores(std::span<const float> rows) const;
+                                      std::span<const std::string> documents, Overflow overflow,
+                                      size_t first = 0) const;
+  std::vector<float> make_scores(std::span<const float> rows, size_t first = 0) const;
 
  private:
   std::vector<TokenId> encode(std::string_view text) const;
   Sequence within_limit(FramedTokens tokens, int unpooled, Overflow overflow) const;
   std::vector<Sequence> pairs_of(std::string_view query, std::span<const std::string> documents,
-                                 Overflow overflow) const;
-  std::vector<float> cosines_of(std::span<const float> rows) const;
+                                 Overflow overflow, size_t first) const;
+  std::vector<float> cosines_of(std::span<const float> rows, size_t first) const;
 
   std::filesystem::path path_;
   std::unique_ptr<Backend> backend_;

@@ -130,18 +130,28 @@ std::vector<float> Encoder::run(const Sequence& sequence) {
   return rows;
 }
 
-size_t Encoder::fitting(std::span<const Sequence> sequences) const {
-  const Bucket& largest = program_.plans.back().bucket;
-  const size_t most = std::min<size_t>(sequences.size(), program_.capacity.spans);
-  int64_t tokens = 0;
-  int64_t results = 0;
-  for (size_t count = 0; count < most; ++count) {
-    check(sequences[count]);
-    tokens += sequences[count].length();
-    results += std::ssize(sequences[count].results);
-    if (tokens > largest.tokens || results > largest.wanted) return count;
+bool Encoder::Room::take(const Sequence& sequence) {
+  if (sequences == 0 || sequence.length() > tokens || std::ssize(sequence.results) > results) {
+    return false;
   }
-  return most;
+  --sequences;
+  tokens -= sequence.length();
+  results -= std::ssize(sequence.results);
+  return true;
+}
+
+Encoder::Room Encoder::room() const {
+  const Bucket& largest = program_.plans.back().bucket;
+  return {program_.capacity.spans, largest.tokens, largest.wanted};
+}
+
+size_t Encoder::fitting(std::span<const Sequence> sequences) const {
+  Room left = room();
+  for (size_t count = 0; count < sequences.size(); ++count) {
+    check(sequences[count]);
+    if (!left.take(sequences[count])) return count;
+  }
+  return sequences.size();
 }
 
 const Batch& Encoder::pack(std::span<const Sequence> sequences) {

@@ -49,6 +49,16 @@ class Encoder {
   /// Each sequence starts a page, so a step takes fewer tokens when they are shorter than this.
   static constexpr int kTokensPerSequence = 16;
 
+  /// What a step can still hold.
+  struct Room {
+    int64_t sequences = 0;
+    int64_t tokens = 0;
+    int64_t results = 0;
+
+    /// Sets aside room for the sequence, if there is enough.
+    bool take(const Sequence& sequence);
+  };
+
   /// Takes a `whole_sequences` graph; `backend` must outlive the encoder. Fails, with the numbers,
   /// when the longest sequence cannot fit.
   Encoder(Graph graph, const Backend& backend, const EncoderWorkload& workload);
@@ -77,6 +87,8 @@ class Encoder {
   /// The rows of one sequence, in memory that is made ready while the device works.
   std::vector<float> run(const Sequence& sequence);
 
+  /// Of an empty step.
+  Room room() const;
   /// How many leading sequences one step holds: at least one, if there are any.
   size_t fitting(std::span<const Sequence> sequences) const;
   /// Makes a step of those. The batch lasts until the next call of this or of `run`.

@@ -39,6 +39,11 @@ Picture fitted(const Picture& picture, int budget, const VisionTower& tower) {
   return resize(picture, size_for_budget(picture.size, budget, tower.token_pixels()));
 }
 
+int budget_for(Detail detail, const VisionTower& tower) {
+  if (detail == Detail::low) return std::min(tower.picture_budget, kTokenBudgets.front());
+  return std::max(tower.picture_budget, detail == Detail::high ? tower.detailed_budget : 0);
+}
+
 void add_frames(MediaItem& item, const MediaSource& source, const VisionTower& tower,
                 const MediaOptions& options) {
   decode_video(source, options.frames, [&](const Frame& frame) {
@@ -82,15 +87,16 @@ MediaItem read_media(const MediaSource& source, Medium medium, const Towers& tow
   if (medium == Medium::video) {
     add_frames(item, source, tower, options);
   } else {
-    item.excerpts = {
-        std::make_shared<Excerpt>(picture_excerpt(source.name(), decode_picture(source), tower))};
+    item.excerpts = {std::make_shared<Excerpt>(
+        picture_excerpt(source.name(), decode_picture(source), tower, options.detail))};
   }
   return item;
 }
 
-Excerpt picture_excerpt(std::string name, const Picture& picture, const VisionTower& tower) {
-  return excerpt_of(std::move(name), fitted(picture, tower.picture_budget, tower), tower.picture,
-                    tower);
+Excerpt picture_excerpt(std::string name, const Picture& picture, const VisionTower& tower,
+                        Detail detail) {
+  return excerpt_of(std::move(name), fitted(picture, budget_for(detail, tower), tower),
+                    tower.picture, tower);
 }
 
 Excerpt frame_excerpt(std::string name, const Frame& frame, const VisionTower& tower) {

@@ -42,10 +42,15 @@ struct MediaItem {
   TokenId placeholder() const { return excerpts.front()->markers.placeholder; }
 };
 
+/// Chooses a picture's budget: the smallest, the tower's own, or the largest that it is planned
+/// for.
+enum class Detail : uint8_t { low, usual, high };
+
 struct MediaOptions {
   int most_tokens = 0;  // a recording that needs more is refused before the rest is decoded
   FrameSampling frames;
   bool timestamps = true;
+  Detail detail = Detail::usual;
 };
 
 /// The tower that the medium needs, added to `senses`.
@@ -56,7 +61,8 @@ MediaItem read_media(const MediaSource& source, Medium medium, const Towers& tow
                      const MediaOptions& options);
 
 // These two shrink or enlarge the picture to the tower's budget.
-Excerpt picture_excerpt(std::string name, const Picture& picture, const VisionTower& tower);
+Excerpt picture_excerpt(std::string name, const Picture& picture, const VisionTower& tower,
+                        Detail detail = Detail::usual);
 Excerpt frame_excerpt(std::string name, const Frame& frame, const VisionTower& tower);
 /// Of at most kLongestClip samples.
 Excerpt clip_excerpt(std::string name, Samples samples, const AudioTower& tower);

@@ -99,6 +99,9 @@ Prompt Prompter::chat_without_grammar(const Conversation& conversation,
     return chat_format.parser(conversation, tokens);
   };
   prompt.media = expand_placeholders(prompt.tokens, media, *tokenizer_);
+  if (const std::optional<int> budget = conversation.reasoning_budget) {
+    prompt.reasoning_budget = {*budget, chat_format.reasoning_exit(conversation)};
+  }
   return prompt;
 }
 

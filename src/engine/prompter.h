@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +12,7 @@
 
 #include "engine/placement.h"
 #include "text/chat.h"
+#include "text/reasoning_budget.h"
 #include "text/tokenizer.h"
 
 namespace quern {
@@ -25,6 +27,7 @@ struct Prompt {
   std::shared_ptr<const Grammar> grammar;  // null when any reply will do
   const Tokenizer* tokenizer = nullptr;
   int added_tokens = 0;  // at the start, for which a raw text has no spelling: a BOS
+  std::optional<ReasoningBudget> reasoning_budget;
 };
 
 /// Pictures and video go before the text and sound after it, as Google advises for Gemma 4.

@@ -5,6 +5,16 @@
 #include <utility>
 
 namespace quern {
+namespace {
+
+std::unique_ptr<Constraint> constraint_for(const Prompt& prompt) {
+  std::unique_ptr<Constraint> constraint = prompt.grammar ? prompt.grammar->start() : nullptr;
+  if (!prompt.reasoning_budget) return constraint;
+  return within_budget(std::move(constraint), *prompt.reasoning_budget, prompt.make_parser(),
+                       prompt.tokenizer->size());
+}
+
+}  // namespace
 
 double Reply::prefill_rate() const {
   return tokens.empty() ? 0 : (prompt_tokens - cached_tokens) / prefill_seconds;
@@ -33,7 +43,7 @@ Request request_for(const Prompt& prompt, const ReplyOptions& options) {
           .sampling = options.sampling,
           .reuse_cache = options.reuse_cache,
           .media = prompt.media,
-          .constraint = prompt.grammar ? prompt.grammar->start() : nullptr,
+          .constraint = constraint_for(prompt),
           .logprobs = options.alternatives,
           .score_prompt = options.echo && options.alternatives};
 }

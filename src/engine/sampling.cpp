@@ -36,14 +36,15 @@ void validate(const Sampling& s) {
 
 Sampling resolve_sampling(const SamplingChoices& choices, const SamplingDefaults& advice) {
   const Sampling plain;
+  const SamplingDefaults& asked = choices.overrides;
   Sampling sampling{
-      .temperature = choices.temperature.value_or(advice.temperature.value_or(plain.temperature)),
-      .top_k = choices.top_k.value_or(advice.top_k.value_or(plain.top_k)),
-      .top_p = choices.top_p.value_or(advice.top_p.value_or(plain.top_p)),
-      .min_p = choices.min_p.value_or(advice.min_p.value_or(plain.min_p)),
+      .temperature = asked.temperature.value_or(advice.temperature.value_or(plain.temperature)),
+      .top_k = asked.top_k.value_or(advice.top_k.value_or(plain.top_k)),
+      .top_p = asked.top_p.value_or(advice.top_p.value_or(plain.top_p)),
+      .min_p = asked.min_p.value_or(advice.min_p.value_or(plain.min_p)),
       .presence_penalty = choices.presence_penalty.value_or(plain.presence_penalty),
       .frequency_penalty = choices.frequency_penalty.value_or(plain.frequency_penalty),
-      .repetition_penalty = choices.repetition_penalty.value_or(
+      .repetition_penalty = asked.repetition_penalty.value_or(
           advice.repetition_penalty.value_or(plain.repetition_penalty)),
       // 32 bits, so that a reported seed survives JSON readers that hold numbers as doubles.
       .seed = choices.seed ? *choices.seed : std::random_device()(),

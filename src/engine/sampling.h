@@ -41,13 +41,9 @@ struct Sampling {
 
 /// What a user asked for, which may be nothing.
 struct SamplingChoices {
-  std::optional<float> temperature;
-  std::optional<int> top_k;
-  std::optional<float> top_p;
-  std::optional<float> min_p;
+  SamplingDefaults overrides;  // of the checkpoint's advice
   std::optional<float> presence_penalty;
   std::optional<float> frequency_penalty;
-  std::optional<float> repetition_penalty;
   std::optional<uint64_t> seed;
   std::vector<LogitBias> logit_bias;
 };

@@ -32,9 +32,10 @@ struct VisionTower {
   Markers frame;  // of a video
   int picture_budget = 0;
   int frame_budget = 0;
+  int detailed_budget = 0;  // if larger, for pictures whose sender asks for more detail
 
   int token_pixels() const { return token_side * patch_side; }  // along a side
-  int largest_budget() const { return std::max(picture_budget, frame_budget); }
+  int largest_budget() const { return std::max({picture_budget, frame_budget, detailed_budget}); }
   int token_patches() const { return token_side * token_side; }
 };
 

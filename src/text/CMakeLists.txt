@@ -88,6 +88,7 @@ quern_library(chat
   jinja/token_stream.cpp
   jinja/value.cpp
   json_writer.cpp
+  reasoning_budget.cpp
   stop_strings.cpp
   USES quern_grammar)
 target_link_libraries(quern_chat PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)

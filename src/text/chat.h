@@ -49,6 +49,7 @@ struct Message {
   std::vector<Attachment> attachments;  // in order
   std::vector<ToolCall> tool_calls;     // an assistant's; their results must follow it
   std::string tool_call_id;             // a tool's: the call that its content is the result of
+  std::string name;                     // of its author, if given; a tool's is that of its call
 
   /// Puts an attachment after all that the message holds so far.
   void attach(Medium medium) { attachments.push_back({medium, content.size()}); }
@@ -73,6 +74,7 @@ struct ResponseFormat {
   std::string schema = R"({"type":"object"})";  // a JSON schema
   bool strict = false;                          // a keyword that cannot be enforced is an error
   std::string name = "response";                // for formats whose prompt states the schema
+  std::string description;  // what the answer is for; it reaches every format's prompt
 };
 
 struct Conversation {
@@ -84,6 +86,7 @@ struct Conversation {
   std::string template_arguments;  // if given, a JSON object of more variables for the template
   /// The last message is the assistant's, and the reply is what follows its content.
   bool continues_last = false;
+  std::optional<int> reasoning_budget;  // in tokens; the reasoning is closed after so many
 };
 
 /// A call, or more of one. Its first delta has the whole name, and later ones have none.
@@ -114,6 +117,16 @@ class ReplyParser {
   virtual ReplyDelta push(TokenId token) = 0;
   /// Gives what was held back. Reasoning that was cut off stays reasoning.
   virtual ReplyDelta finish() = 0;
+  /// Whether the next token would fall within the reasoning.
+  virtual bool is_reasoning() const { return false; }
+};
+
+/// How a reply is made to leave its reasoning.
+struct ReasoningExit {
+  std::vector<TokenId> closing;
+  /// If given, it closes any later reasoning, and leaves no way back.
+  std::vector<TokenId> last_closing;
+  std::optional<TokenId> reopening;  // forbidden once the reasoning has been closed
 };
 
 /// Immutable, so threads can share one.
@@ -132,6 +145,7 @@ class ChatFormat {
   /// when any reply will do. The tokenizer must outlive the result.
   virtual std::shared_ptr<const Grammar> grammar(const Conversation& conversation,
                                                  std::span<const TokenId> prompt) const = 0;
+  virtual ReasoningExit reasoning_exit(const Conversation& conversation) const = 0;
   /// The tokens that end a turn.
   virtual std::vector<TokenId> stop_tokens() const = 0;
 };

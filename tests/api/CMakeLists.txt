@@ -1,6 +1,7 @@
 quern_test(api
   ../engine/doubles.cpp
   chat_test.cpp
+  fields_test.cpp
   media_faults_test.cpp
   messages_test.cpp
   responses_test.cpp

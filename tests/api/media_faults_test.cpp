@@ -199,5 +199,26 @@ TEST(HostFaults, OutOfMemory) {
   EXPECT_GT(server.service().model("scripted").statistics.preemptions, 0);
 }
 
+TEST(HostFaults, OutOfMemoryForNowIsA503AndTheNextRequestIsServed) {
+  TestServer server(
+      {{fixture("models/gemma4-e"), fixture("encoders/bert"), fixture("pictures/z-image")},
+       {.streams = 1}});
+  const Json picture = Json::array({picture_part(read_file(kPictures / "rgba-8.png"))});
+  const std::pair<const char*, Json> requests[] = {
+      {kChat, with(chat_of(picture), {{"max_tokens", 1}})},
+      {kEmbeddings, {{"input", "rain"}}},
+      {kImages, {{"prompt", "a"}, {"size", "32x32"}, {"steps", 1}}}};
+  for (const auto& [path, body] : requests) {
+    SCOPED_TRACE(path);
+    server.device().run_short();
+    const Received refused = server.post(path, body);
+    ASSERT_EQ(refused.status, 503) << refused.text;
+    EXPECT_EQ(refused.body.at("error").at("type"), "server_error");
+    EXPECT_THAT(refused.error(), HasSubstr("out of memory"));
+    EXPECT_TRUE(refused.headers.contains("Retry-After"));
+    EXPECT_EQ(server.post(path, body).status, 200);
+  }
+}
+
 }  // namespace
 }  // namespace quern::testing

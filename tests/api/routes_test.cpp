@@ -182,12 +182,25 @@ class PictureHost {
   std::thread thread_;
 };
 
+TEST(Media, FetchesReachOnlyPublicHostsUnlessAllowed) {
+  if (QUERN_DOWNLOADS == 0) GTEST_SKIP() << "built without libcurl";
+  const PictureHost host;
+  TestServer server({.api = {.urls = api::UrlReach::public_hosts}});
+  const std::string port = host.url().substr(host.url().rfind(':'));
+  for (const std::string name : {"127.0.0.1", "localhost", "0x7f.1", "[::ffff:127.0.0.1]"}) {
+    expect_refusals(server, kChat, kHello,
+                    {{pointing_at(fmt::format("http://{}{}/picture", name, port)), kUrlParam,
+                      "--allow-private-urls"}});
+  }
+}
+
 TEST(Media, FetchesAreBoundedInSizeAndTime) {
   if (QUERN_DOWNLOADS == 0) GTEST_SKIP() << "built without libcurl";
   const PictureHost host;
-  TestServer server(
-      {.models = {fixture("models/gemma4-e")},
-       .api = {.allow_urls = true, .fetch_bytes = 20'000, .fetch_time = std::chrono::seconds(2)}});
+  TestServer server({.models = {fixture("models/gemma4-e")},
+                     .api = {.urls = api::UrlReach::anywhere,
+                             .fetch_bytes = 20'000,
+                             .fetch_time = std::chrono::seconds(2)}});
   EXPECT_EQ(server.post(kChat, pointing_at(host.url() + "/picture")).status, 200);
   EXPECT_THAT(server.post(kChat, pointing_at(host.url() + "/large")).error(),
               HasSubstr("20000 bytes"));

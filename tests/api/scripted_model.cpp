@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <new>
 #include <nlohmann/json.hpp>
 #include <random>
 #include <string>
@@ -168,6 +169,7 @@ std::vector<size_t> ScriptedDevice::direct(Batch& batch) {
   held_ = hold_at_ == steps_;
   changed_.notify_all();
   changed_.wait(lock, [&] { return !held_; });
+  if (std::exchange(short_, false)) throw std::bad_alloc();
   ++steps_;
   if (!first_position_) heard_.insert(heard_.end(), batch.tokens.begin(), batch.tokens.end());
 
@@ -214,6 +216,11 @@ void ScriptedDevice::release() {
   hold_at_.reset();
   held_ = false;
   changed_.notify_all();
+}
+
+void ScriptedDevice::run_short() {
+  const std::scoped_lock lock(mutex_);
+  short_ = true;
 }
 
 std::vector<TokenId> ScriptedDevice::heard() const {

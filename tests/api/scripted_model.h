@@ -35,6 +35,8 @@ class ScriptedDevice {
   void hold_after(int steps);
   void wait_until_held();
   void release();
+  /// The next step finds no memory.
+  void run_short();
   int steps() const;
   /// The tokens of the steps since `say`, up to the first draw: a prompt, less what was cached.
   std::vector<TokenId> heard() const;
@@ -53,6 +55,7 @@ class ScriptedDevice {
   int steps_ = 0;
   std::optional<int> hold_at_;
   bool held_ = false;
+  bool short_ = false;
 };
 
 }  // namespace quern::testing

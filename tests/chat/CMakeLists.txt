@@ -1,4 +1,5 @@
 quern_test(chat
+  budget_test.cpp
   calls_test.cpp
   format_test.cpp
   gemma4_test.cpp

@@ -256,6 +256,21 @@ TEST(Rerank, SortsDocumentsByTheirOwnScores) {
       fmt::format("{:.6f}\t{}\t{}\n", ranked[0]["score"].get<float>(), best, documents[best]));
 }
 
+TEST(Rerank, KeepsTheBestAndCountsDocumentsAcrossBlocks) {
+  const Words command = on_cpu("rerank") + Words{kReranker, "a", "--context", "7"};
+  const auto pair = json_lines(command + Words{"c", "g"});
+  Launch corpus;
+  for (int index = 0; index < 2100; ++index) {
+    corpus.input += pair[index == 7 || index == 2090 ? 0 : 1]["text"].get<std::string>() + "\n";
+  }
+  const Words from_file = command + Words{"--file", "-", "--top", "2"};
+  std::vector<int> best;
+  for (const auto& line : json_lines(from_file, corpus)) best.push_back(line["index"]);
+  EXPECT_THAT(best, ::testing::UnorderedElementsAre(7, 2090));
+  corpus.input += "b c d e\n";
+  EXPECT_THAT(run_quern(from_file, corpus).err, HasSubstr("document 2101 has 8 tokens"));
+}
+
 TEST(Rerank, CutsALongPairOnlyOnRequest) {
   const Words command{"rerank", kReranker, "a", "b c d e", "--context", "6"};
   expect_refusal(command, 1, "document 1 has 8 tokens, but the model takes 6");

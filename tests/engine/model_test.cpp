@@ -105,23 +105,23 @@ TEST(Devices, RefusesByName) {
 }
 
 TEST(Sampling, PrefersTheUserThenTheCheckpoint) {
-  const Sampling sampling =
-      resolve_sampling({.temperature = 0.5F, .seed = 7}, {.temperature = 0.9F, .top_k = 20});
+  const Sampling sampling = resolve_sampling({.overrides = {.temperature = 0.5F}, .seed = 7},
+                                             {.temperature = 0.9F, .top_k = 20});
   EXPECT_EQ(std::tuple(sampling.temperature, sampling.top_k, sampling.top_p, sampling.seed),
             std::tuple(0.5F, 20, 1.0F, 7));
 }
 
 TEST(Sampling, RefusesValuesOutOfRange) {
   const std::vector<std::pair<SamplingChoices, std::string>> cases = {
-      {{.temperature = -1}, "temperature"},
-      {{.temperature = std::numeric_limits<float>::infinity()}, "temperature"},
-      {{.top_k = -1}, "top-k"},
-      {{.top_p = 0}, "top-p"},
-      {{.top_p = std::numeric_limits<float>::quiet_NaN()}, "top-p"},
-      {{.min_p = 1.5F}, "min-p"},
+      {{.overrides = {.temperature = -1}}, "temperature"},
+      {{.overrides = {.temperature = std::numeric_limits<float>::infinity()}}, "temperature"},
+      {{.overrides = {.top_k = -1}}, "top-k"},
+      {{.overrides = {.top_p = 0}}, "top-p"},
+      {{.overrides = {.top_p = std::numeric_limits<float>::quiet_NaN()}}, "top-p"},
+      {{.overrides = {.min_p = 1.5F}}, "min-p"},
       {{.presence_penalty = 3}, "presence"},
       {{.frequency_penalty = -3}, "frequency"},
-      {{.repetition_penalty = 0}, "repetition"},
+      {{.overrides = {.repetition_penalty = 0}}, "repetition"},
       {{.logit_bias = {{1, 101}}}, "logit bias"},
   };
   for (const auto& each : cases) {

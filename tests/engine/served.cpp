@@ -98,7 +98,7 @@ ModelStatistics Served::statistics(const ModelSource& model) const {
 GenerationRequest continuing(std::string text, int tokens, uint64_t seed) {
   return {.prompts = {std::move(text)},
           .max_tokens = tokens,
-          .sampling = {.temperature = 3, .seed = seed},
+          .sampling = {.overrides = {.temperature = 3}, .seed = seed},
           .ignore_stop_tokens = true};
 }
 

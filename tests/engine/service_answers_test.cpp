@@ -57,7 +57,7 @@ TEST(ServiceReplies, AreThoseOfTheCommandLine) {
   Model model = chat_model();
   Generator generator(model);
   const Prompter prompter(kChat.path);
-  const SamplingChoices sampling{.temperature = 3, .seed = 5};
+  const SamplingChoices sampling{.overrides = {.temperature = 3}, .seed = 5};
   for (const char* file : {"", "wide.png", "clip.wav"}) {
     const Chat chat = asking("what is it", file);
     std::vector<MediaItem> media;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file_lock.h"
+#include "checkpoint/hub/http.h"
 #include "hub/hub_test.h"
 #include "hub/mock_hub.h"
 
@@ -291,6 +292,27 @@ TEST_F(HubDownload, GoesThroughTheProxy) {
   EXPECT_THAT(bypassed.requests(), IsEmpty());
 }
 
+TEST_F(HubDownload, AGuardJudgesEachConnectionAndNoProxyHidesOne) {
+  const MockHub proxy;
+  const MockHub elsewhere;
+  set("http_proxy", proxy.url());
+  hub_.faults["/moved"] = [&](const Request&, Response& response) {
+    response = {302, "moved", "Location: " + elsewhere.url() + "/there\r\n"};
+  };
+  std::vector<std::vector<int>> judged;
+  const auto only_the_first = [&](IpAddress address) {
+    judged.emplace_back(address.begin(), address.end());
+    return judged.size() == 1;
+  };
+  EXPECT_TRUE(
+      hub::http_get({.url = hub_.url() + "/moved", .tick = [] {}, .may_connect = only_the_first})
+          .barred);
+  EXPECT_THAT(judged, AllOf(SizeIs(2), Each(ElementsAre(127, 0, 0, 1))));
+  EXPECT_THAT(hub_.requests(), SizeIs(1));
+  EXPECT_THAT(elsewhere.requests(), IsEmpty());
+  EXPECT_THAT(proxy.requests(), IsEmpty());
+}
+
 TEST_F(HubDownload, NamesFromTheHubCannotLeaveTheCache) {
   const std::vector<std::string> names = {"../../m-Q4_0.gguf", "a/../../m-Q4_0.gguf",
                                           "a\\m-Q4_0.gguf", home_.path() / "m-Q4_0.gguf"};
@@ -371,6 +393,11 @@ TEST_F(HubPictures, TakesOnePartAlone) {
 TEST_F(HubPictures, RefusesAnotherPipelineBeforeItsWeights) {
   hub_.files["model_index.json"] = R"({"_class_name": "ZImageOmniPipeline"})";
   EXPECT_THAT(refusal(kModel), HasSubstr("ZImageOmniPipeline"));
+  EXPECT_THAT(hub_.requests(".safetensors"), IsEmpty());
+}
+
+TEST_F(HubPictures, AreRefusedBeforeAnyDownloadWhereACheckpointIsNeeded) {
+  EXPECT_THAT(error_of([] { locate(kModel, Need::checkpoint); }), HasSubstr("`quern image`"));
   EXPECT_THAT(hub_.requests(".safetensors"), IsEmpty());
 }
 

@@ -57,6 +57,7 @@ class Transfer {
       set(CURLOPT_XOAUTH2_BEARER, request.token.c_str());
     }
     if (request.offset > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.offset).c_str());
+    if (request.may_connect) guard_addresses();
     trust_certificates();
   }
 
@@ -77,6 +78,7 @@ class Transfer {
                     .next_page = next_link(header("Link"))};
     if (code != CURLE_OK) {
       reply.failure = detail.front() != '\0' ? detail.data() : curl_easy_strerror(code);
+      reply.barred = barred_ && code == CURLE_COULDNT_CONNECT;
       reply.dropped =
           is_dropped_connection(code) || (code == CURLE_OPERATION_TIMEDOUT && reply.status != 0);
     }
@@ -88,6 +90,12 @@ class Transfer {
   template <typename Value>
   void set(CURLoption option, Value value) {
     curl_easy_setopt(curl_.get(), option, value);
+  }
+
+  void guard_addresses() {
+    set(CURLOPT_PROXY, "");
+    set(CURLOPT_OPENSOCKETFUNCTION, &Transfer::on_socket);
+    set(CURLOPT_OPENSOCKETDATA, this);
   }
 
   // libcurl reads the proxy variables by itself, but not these.
@@ -140,6 +148,13 @@ class Transfer {
     return self.survives([&] { self.receive({bytes, count}); }) ? count : 0;
   }
 
+  static curl_socket_t on_socket(void* context, curlsocktype /*purpose*/, curl_sockaddr* peer) {
+    auto& self = *static_cast<Transfer*>(context);
+    self.barred_ = !self.request_.may_connect(ip_address_of(peer->addr));
+    return self.barred_ ? CURL_SOCKET_BAD
+                        : open_socket(peer->family, peer->socktype, peer->protocol);
+  }
+
   static int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
     auto& self = *static_cast<Transfer*>(context);
     return self.survives(self.request_.tick) ? 0 : 1;
@@ -148,6 +163,7 @@ class Transfer {
   const HttpRequest& request_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
   std::optional<int64_t> position_;
+  bool barred_ = false;  // the last address that was tried
   std::exception_ptr thrown_;
 };
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/sockets.h"
+
 namespace quern::hub {
 
 struct HttpRequest {
@@ -17,12 +19,16 @@ struct HttpRequest {
   std::function<void(int64_t offset, std::string_view bytes)> receive;
   /// Called at least once a second, even while nothing arrives. May throw.
   std::function<void()> tick;
+  /// If set, it judges each address before a connection, after redirects too. No proxy is used
+  /// then, since that would hide the address. It must not throw.
+  std::function<bool(IpAddress)> may_connect;
 };
 
 struct HttpReply {
   int status = 0;         // 0 when no server answered
   std::string failure;    // why the transfer broke, if it did
   bool dropped = false;   // it broke after connecting, so another try may work
+  bool barred = false;    // it found no address that `may_connect` allows
   std::string hub_error;  // X-Error-Code
   std::string next_page;  // from Link
   std::optional<std::chrono::seconds> retry_after;

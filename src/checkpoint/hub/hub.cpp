@@ -104,11 +104,22 @@ std::optional<fs::path> find_cached(const ModelName& name, Need need) {
   return snapshot.folder;
 }
 
+FileNames names_in(const hub::Revision& revision) {
+  FileNames files;
+  for (const auto& [path, file] : revision.files) files.insert(path);
+  return files;
+}
+
+void refuse_picture_model(const ModelName& name, const hub::Revision& revision) {
+  const fs::path folder = CachedRepository(name.repository).snapshot_folder(revision.commit);
+  if (!hub::picture_files(name, Need::model, names_in(revision), folder)) return;
+  fail(Fault::unsupported, "{} is a model that makes pictures; use `quern image`", name.repository);
+}
+
 fs::path download(const ModelName& name, const hub::Revision& revision, Need need,
                   const Progress& progress, const ConfigCheck& check) {
   const CachedRepository cache(name.repository);
-  FileNames files;
-  for (const auto& [path, file] : revision.files) files.insert(path);
+  const FileNames files = names_in(revision);
   fs::path path = cache.snapshot_folder(revision.commit);
 
   if (const auto chosen = hub::picture_files(name, need, files, path)) {
@@ -208,8 +219,11 @@ fs::path locate_model(const std::string& model, Need need, const Progress& progr
       fail(Fault::io, "{}: no such file or folder (a model on the hub is written owner/name)",
            model);
     }
-    if (const auto path = find_cached(*name, need)) return *path;
-    return download(*name, look_up(model, *name, progress), need, progress, check);
+    const Need files = need == Need::checkpoint ? Need::model : need;
+    if (const auto path = find_cached(*name, files)) return *path;
+    const hub::Revision revision = look_up(model, *name, progress);
+    if (need == Need::checkpoint) refuse_picture_model(*name, revision);
+    return download(*name, revision, files, progress, check);
   });
 }
 

@@ -53,17 +53,20 @@ void add_model(const Arguments& command, ModelArguments& model) {
 
 void add_sampling(const Arguments& command, const std::string& group, SamplingChoices& choices) {
   const Arguments args = command.in_group(group);
-  args.number("--temp,--temperature", "0 always takes the likeliest token", choices.temperature);
+  args.number("--temp,--temperature", "0 always takes the likeliest token",
+              choices.overrides.temperature);
   args.value("--top-k", "N", "Keep the N likeliest tokens; 0 keeps all",
-             [&](FlagValue v) { choices.top_k = v.count(0); });
-  args.number("--top-p", "Keep the likeliest tokens up to this total probability", choices.top_p);
-  args.number("--min-p", "Drop tokens less likely than this share of the best", choices.min_p);
+             [&](FlagValue v) { choices.overrides.top_k = v.count(0); });
+  args.number("--top-p", "Keep the likeliest tokens up to this total probability",
+              choices.overrides.top_p);
+  args.number("--min-p", "Drop tokens less likely than this share of the best",
+              choices.overrides.min_p);
   args.number("--presence-penalty", "Taken from a generated token's logit, -2 to 2",
               choices.presence_penalty);
   args.number("--frequency-penalty", "The same, for each time that it was generated",
               choices.frequency_penalty);
   args.number("--repetition-penalty", "Divides the logits of all earlier tokens; 1 is none",
-              choices.repetition_penalty);
+              choices.overrides.repetition_penalty);
   args.value("--seed", "N", "Makes the draws repeatable",
              [&](FlagValue v) { choices.seed = v.seed(); });
 }

@@ -24,7 +24,10 @@ void add_access(const Arguments& args, ServeCommand& serve) {
                }
                serve.access.origins.emplace_back(v.text);
              });
-  args.flag("--allow-urls", "Fetch the media that requests name by URL", serve.api.allow_urls);
+  args.flag("--allow-urls", "Fetch the media that requests name by URL, from public hosts",
+            serve.allow_urls);
+  args.flag("--allow-private-urls", "The same from any host, this one and its networks included",
+            serve.allow_private_urls);
   args.value("--allow-files", "FOLDER", "Read the media that requests name within this folder",
              [&](FlagValue v) { serve.api.allow_files.emplace_back(v.text); });
 }
@@ -63,7 +66,7 @@ void describe(const Arguments& args, ServeCommand& serve) {
              });
   args.flag("--no-prefix-cache", "Compute every prompt from its start", serve.no_prefix_cache);
   args.flag("--quiet", "Log no line for each request", serve.quiet);
-  add_image_tokens(args, "280", serve.loading);
+  add_image_tokens(args, "280, and 560 for high detail", serve.loading);
   add_loading(args, serve.loading);
   add_pipeline(args, serve.loading);
   add_access(args.in_group("ACCESS"), serve);

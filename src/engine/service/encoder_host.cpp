@@ -184,13 +184,11 @@ void EncoderHost::work() {
 void EncoderHost::fill_step() {
   step_.clear();
   claims_.clear();
-  const Program& program = embedder_->encoder().program();
-  int room = embedder_->encoder().step_tokens();
-  while (!waiting_.empty() && std::ssize(step_) < program.capacity.spans) {
+  Encoder::Room room = embedder_->encoder().room();
+  while (!waiting_.empty()) {
     Inputs& inputs = *waiting_.front();
     Sequence& sequence = inputs.sequences[inputs.taken];
-    room -= sequence.length();
-    if (room < 0) return;
+    if (!room.take(sequence)) return;
     begin(inputs.task());
     step_.push_back(std::move(sequence));
     claims_.push_back({&inputs, inputs.taken++});

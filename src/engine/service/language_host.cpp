@@ -29,6 +29,15 @@ void check_counts(const GenerationRequest& request) {
   }
 }
 
+// Without the operator's limit, a request may have the next budget above the model's own.
+void set_budgets(VisionTower& tower, std::optional<int> limit) {
+  if (limit) {
+    tower.picture_budget = tower.frame_budget = *limit;
+  } else if (tower.picture_budget < kTokenBudgets.back()) {
+    tower.detailed_budget = *std::ranges::upper_bound(kTokenBudgets, tower.picture_budget);
+  }
+}
+
 GenerationTask& generation_of(Task& task) {
   return static_cast<GenerationTask&>(task);
 }
@@ -57,9 +66,7 @@ LanguageHost::LanguageHost(const Setting& setting, const Checkpoint& checkpoint)
 
 void LanguageHost::add_towers(const Checkpoint& checkpoint) try {
   Towers towers = trace_towers(checkpoint, senses_of(checkpoint));
-  if (towers.vision && source().image_tokens) {
-    towers.vision->picture_budget = towers.vision->frame_budget = *source().image_tokens;
-  }
+  if (towers.vision) set_budgets(*towers.vision, source().image_tokens);
   network_.towers = std::move(towers);
 } catch (const Error& error) {
   notes_.push_back(fmt::format("leaving out pictures and sound: {}", error.what()));
@@ -137,8 +144,9 @@ TranscriptionJob LanguageHost::transcribe(const TranscriptionRequest& request) c
   prompts_->require_sense(Medium::audio);
   prompts_->require_chat();
   const TranscribeOptions wording{.language = request.language, .hint = request.hint};
-  const ReplyOptions reply{.max_tokens = wording.max_tokens,
-                           .sampling = resolve_sampling({.temperature = request.temperature}, {})};
+  const ReplyOptions reply{
+      .max_tokens = wording.max_tokens,
+      .sampling = resolve_sampling({{.temperature = request.temperature}}, {})};
   const auto task = std::make_shared<GenerationTask>(desk());
   ClipReader reader(request.recording, *model_->network().towers.audio);
   std::vector<double> ends;

@@ -23,8 +23,8 @@ int64_t content_bytes(const Excerpt& excerpt) {
 std::optional<MediaItem> MediaCache::find(const ChatMedia& media) {
   const std::lock_guard lock(mutex_);
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return entry.item.medium == media.medium &&
-           same_bytes(entry.source.bytes(), media.source.bytes());
+    return entry.media.medium == media.medium && entry.media.detail == media.detail &&
+           same_bytes(entry.media.source.bytes(), media.source.bytes());
   });
   if (found == entries_.end()) return {};
   entries_.splice(entries_.begin(), entries_, found);
@@ -39,7 +39,7 @@ void MediaCache::keep(const ChatMedia& media, const MediaItem& item, int64_t tok
   }
   if (bytes > kMostBytes) return;
   const std::lock_guard lock(mutex_);
-  entries_.push_front({media.source, item, bytes});
+  entries_.push_front({media, item, bytes});
   bytes_ += bytes;
   while (bytes_ > kMostBytes || entries_.size() > kMostEntries) {
     bytes_ -= entries_.back().bytes;

@@ -22,7 +22,7 @@ class MediaCache {
 
  private:
   struct Entry {
-    MediaSource source;
+    ChatMedia media;
     MediaItem item;
     int64_t bytes = 0;
   };

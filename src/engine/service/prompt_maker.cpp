@@ -137,8 +137,8 @@ MediaItem PromptMaker::read(const ChatMedia& media) const {
   if (std::optional<MediaItem> known = media_.find(media)) return std::move(*known);
   const Towers& towers = model_.network().towers;
   const DecodingPermit permit;
-  MediaItem item =
-      read_media(media.source, media.medium, towers, {.most_tokens = model_.context()});
+  MediaItem item = read_media(media.source, media.medium, towers,
+                              {.most_tokens = model_.context(), .detail = media.detail});
   media_.keep(media, item, soft_token_bytes(towers, media.medium));
   return item;
 }

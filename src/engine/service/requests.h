@@ -10,6 +10,7 @@
 #include "engine/reply.h"
 #include "engine/sampling.h"
 #include "engine/service/job.h"
+#include "engine/transcribe.h"
 #include "media/picture.h"
 #include "media/source.h"
 #include "text/chat.h"
@@ -29,6 +30,7 @@ struct Usage {
 struct ChatMedia {
   Medium medium;
   MediaSource source;
+  Detail detail = Detail::usual;  // of a picture
 };
 
 struct Chat {
@@ -88,16 +90,9 @@ struct TranscriptionRequest {
   float temperature = 0;
 };
 
-struct TranscriptSegment {
-  double start = 0;  // in seconds
-  double end = 0;
-  std::string text;
-  Finish finish = Finish::stop;
-};
-
 struct Transcript {
   std::string text;  // the segments, with a space between them
-  std::vector<TranscriptSegment> segments;
+  std::vector<Segment> segments;
   double seconds = 0;
   Usage usage;
 };

@@ -16,7 +16,7 @@ class Transcriber {
   }
 
   void take(const GenerationUpdate& update) {
-    TranscriptSegment& segment = transcript_.segments[update.choice];
+    Segment& segment = transcript_.segments[update.choice];
     segment.text += update.delta.answer;
     if (update.reply != nullptr) {
       segment.finish = update.reply->finish;

@@ -20,6 +20,7 @@ quern_library(api
   responses.cpp
   responses_request.cpp
   settings.cpp
+  signature.cpp
   tokens.cpp
   transcriptions.cpp
   vectors.cpp

@@ -17,8 +17,11 @@ class Service;
 
 namespace quern::api {
 
+/// Where media may be fetched from, over HTTP and HTTPS.
+enum class UrlReach : uint8_t { nowhere, public_hosts, anywhere };
+
 struct Options {
-  bool allow_urls = false;                         // media may be fetched over HTTP and HTTPS
+  UrlReach urls = UrlReach::nowhere;
   std::vector<std::filesystem::path> allow_files;  // folders that file: URLs may point into
   /// For all that one request has fetched or read.
   int64_t fetch_bytes = int64_t{64} << 20;

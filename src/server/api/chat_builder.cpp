@@ -1,7 +1,10 @@
 #include "server/api/chat_builder.h"
 
+#include <algorithm>
 #include <cctype>
+#include <ranges>
 
+#include "server/api/settings.h"
 #include "text/json_writer.h"
 
 namespace quern::api {
@@ -15,6 +18,12 @@ void join(std::string& text, std::string_view more) {
   text += more;
 }
 
+void check_callers(const Field& callers) {
+  const auto is_direct = [](const Field& caller) { return caller.text() == "direct"; };
+  if (!callers || std::ranges::any_of(callers.items(), is_direct)) return;
+  callers.refuse(R"(lacks "direct", and quern runs no code that could call the tool)");
+}
+
 }  // namespace
 
 bool is_json_object(std::string_view text) try {
@@ -24,8 +33,8 @@ bool is_json_object(std::string_view text) try {
   return false;
 }
 
-void ChatBuilder::begin(std::string_view role) {
-  chat_.conversation.messages.push_back({.role = std::string(role)});
+void ChatBuilder::begin(std::string_view role, std::string_view name) {
+  chat_.conversation.messages.push_back({.role = std::string(role), .name = std::string(name)});
 }
 
 void ChatBuilder::begin_result(std::string_view call_id) {
@@ -50,14 +59,14 @@ void ChatBuilder::add_reasoning(std::string_view text) {
   join(last().reasoning, text);
 }
 
-void ChatBuilder::add_url(Medium medium, const Field& url) {
+void ChatBuilder::add_url(Medium medium, const Field& url, Detail detail) {
   check_room_for(url);
-  attach(medium, media_.from_url(url));
+  attach({medium, media_.from_url(url), detail});
 }
 
 void ChatBuilder::add_base64(Medium medium, const Field& data) {
   check_room_for(data);
-  attach(medium, MediaReader::from_base64(data));
+  attach({medium, MediaReader::from_base64(data)});
 }
 
 void ChatBuilder::add_call(ToolCall call) {
@@ -75,9 +84,16 @@ void ChatBuilder::check_room_for(const Field& media) const {
   media.refuse(fmt::format("is one too many: a conversation may hold {} media", kMostMedia));
 }
 
-void ChatBuilder::attach(Medium medium, MediaSource source) {
-  last().attach(medium);
-  chat_.media.push_back({medium, std::move(source)});
+void ChatBuilder::attach(ChatMedia media) {
+  last().attach(media.medium);
+  chat_.media.push_back(std::move(media));
+}
+
+void drop_old_reasoning(Conversation& conversation, int64_t kept) {
+  for (Message& message : std::views::reverse(conversation.messages)) {
+    if (message.role == "user") --kept;
+    if (kept <= 0) message.reasoning.clear();
+  }
 }
 
 std::string as_arguments(std::string_view text) {
@@ -95,12 +111,25 @@ std::string read_arguments(const Field& arguments) {
   return as_arguments(text);
 }
 
+void ToolList::Function::note(std::string_view text) {
+  join(description, text);
+}
+
 ToolList::Function ToolList::read_function(const Field& tool, std::string_view schema_key) {
   if (tool["name"].text().empty()) tool["name"].refuse("is empty");
-  return {.name = std::string(tool["name"].text()),
-          .description = std::string(tool["description"].text_or("")),
-          .parameters = tool[schema_key] ? tool[schema_key].object_json() : "",
-          .strict = tool["strict"].flag_or(false)};
+  refuse_if_set(tool["async"]);
+  check_callers(tool["allowed_callers"]);
+  Function function{.name = std::string(tool["name"].text()),
+                    .description = std::string(tool["description"].text_or("")),
+                    .parameters = tool[schema_key] ? tool[schema_key].object_json() : "",
+                    .strict = tool["strict"].flag_or(false)};
+  for (const Field& example : tool["input_examples"].items()) {
+    function.note("Example input: " + example.json());
+  }
+  if (const Field schema = tool["output_schema"]) {
+    function.note("Its result has this schema: " + schema.object_json());
+  }
+  return function;
 }
 
 void ToolList::add(const Field& tool, Function function) {

@@ -24,7 +24,7 @@ class ChatBuilder {
   /// `chat` must outlive the builder.
   ChatBuilder(Chat& chat, const Options& options) : chat_(chat), media_(options) {}
 
-  void begin(std::string_view role);
+  void begin(std::string_view role, std::string_view name = {});
   void begin_result(std::string_view call_id);
   /// Goes on with the last message if that is the assistant's.
   void resume_assistant();
@@ -32,7 +32,7 @@ class ChatBuilder {
   /// A line break parts it from the text before it, unless white space or an attachment does.
   void add_text(std::string_view text);
   void add_reasoning(std::string_view text);
-  void add_url(Medium medium, const Field& url);
+  void add_url(Medium medium, const Field& url, Detail detail = Detail::usual);
   void add_base64(Medium medium, const Field& data);
   void add_call(ToolCall call);
   /// Content that is absent, a string, or a list of the parts that `add_part` reads.
@@ -41,11 +41,15 @@ class ChatBuilder {
  private:
   Message& last() { return chat_.conversation.messages.back(); }
   void check_room_for(const Field& media) const;
-  void attach(Medium medium, MediaSource source);
+  void attach(ChatMedia media);
 
   Chat& chat_;
   MediaReader media_;
 };
+
+/// Drops the reasoning of all but the last `kept` turns, each of which starts with a user's
+/// message.
+void drop_old_reasoning(Conversation& conversation, int64_t kept);
 
 /// Templates need an object, so the arguments of a call that was cut off become a string in one.
 std::string as_arguments(std::string_view text);
@@ -60,6 +64,9 @@ class ToolList {
     std::string description;
     std::string parameters;  // a JSON schema, or empty
     bool strict = false;
+
+    /// Adds a line to the description, for what no chat format has a place of its own.
+    void note(std::string_view text);
   };
 
   /// From the members of `tool`; dialects differ in the key of the schema.

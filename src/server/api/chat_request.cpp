@@ -15,7 +15,10 @@ void add_part(ChatBuilder& chat, const Field& part) {
   const std::string_view type = part["type"].one_of(
       {"text", "image_url", "input_audio", "audio_url", "video_url", "refusal"});
   const Field value = part[type];
-  if (type == "image_url") return chat.add_url(Medium::image, url_of(value));
+  if (type == "image_url") {
+    const Field detail = (value.is_string() ? part : value)["detail"];
+    return chat.add_url(Medium::image, url_of(value), read_detail(detail));
+  }
   if (type == "audio_url") return chat.add_url(Medium::audio, url_of(value));
   if (type == "video_url") return chat.add_url(Medium::video, url_of(value));
   if (type == "input_audio") return chat.add_base64(Medium::audio, value["data"]);
@@ -40,7 +43,7 @@ void add_message(ChatBuilder& chat, const Field& message) {
   if (role == "tool") {
     chat.begin_result(message["tool_call_id"].text());
   } else {
-    chat.begin(role);
+    chat.begin(role, message["name"].text_or(""));
   }
   chat.add_content(role == "assistant" ? message["content"] : message["content"].required(),
                    add_part);

@@ -40,7 +40,7 @@ std::string_view read_quality(const Field& quality) {
 }
 
 PaintingRequest read_request(const Field& body) {
-  refuse_any_of(body, {"style", "frame_count", "svg"});
+  refuse_any_of(body, {"style", "complexity", "frame_count", "frame_duration_ms", "svg"});
   body["background"].one_of({"auto", "opaque"});
   const std::string_view quality = read_quality(body["quality"]);
   const int previews = body["partial_images"].optional_integer(0, kMostPreviews).value_or(0);

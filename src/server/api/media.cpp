@@ -68,7 +68,7 @@ MediaSource MediaReader::from_base64(const Field& data) {
 }
 
 std::string MediaReader::fetch(const Field& url) {
-  if (!options_.allow_urls) {
+  if (options_.urls == UrlReach::nowhere) {
     url.refuse(
         "is a remote URL, and fetching is off: send a data: URL, or start the server with "
         "--allow-urls");
@@ -83,9 +83,15 @@ std::string MediaReader::fetch(const Field& url) {
       if (std::chrono::steady_clock::now() < deadline_) return;
       url.refuse(fmt::format("was not fetched within {} ms", options_.fetch_time.count()));
     };
-    const hub::HttpReply reply =
-        hub::http_get({.url = std::string(url.text()), .receive = receive, .tick = tick});
+    hub::HttpRequest request{.url = std::string(url.text()), .receive = receive, .tick = tick};
+    if (options_.urls == UrlReach::public_hosts) request.may_connect = is_public;
+    const hub::HttpReply reply = hub::http_get(request);
     if (reply.ok()) return bytes;
+    if (reply.barred) {
+      url.refuse(
+          "leads to a private or local address: send a data: URL, or start the server with "
+          "--allow-private-urls");
+    }
     url.refuse("could not be fetched: " +
                (reply.failure.empty() ? fmt::format("status {}", reply.status) : reply.failure));
   }

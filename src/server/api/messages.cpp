@@ -7,30 +7,12 @@
 #include "server/api/chat_builder.h"
 #include "server/api/messages_request.h"
 #include "server/api/settings.h"
+#include "server/api/signature.h"
 
 namespace quern::api {
 namespace {
 
 using Kind = Block::Kind;
-
-/// Clients demand one, and hand it back. Nothing checks it.
-constexpr std::string_view kSignature = "unsigned";
-
-/// A block as it opens is the same one without its text.
-JsonObject block_json(const Block& block, bool whole) {
-  const std::string_view text = whole ? std::string_view(block.text) : "";
-  JsonObject json;
-  if (block.kind == Kind::text) return json.add("type", "text").add("text", text);
-  if (block.kind == Kind::reasoning) {
-    return json.add("type", "thinking")
-        .add("thinking", text)
-        .add("signature", whole ? kSignature : "");
-  }
-  return json.add("type", "tool_use")
-      .add("id", "toolu_" + block.id)
-      .add("name", block.name)
-      .add("input", RawJson{whole && is_json_object(text) ? text : "{}"});
-}
 
 JsonObject delta_json(Kind kind, std::string_view piece) {
   JsonObject json;
@@ -54,9 +36,14 @@ std::string_view stop_reason(const Reply& reply) {
   return reply.tool_calls.empty() ? "end_turn" : "tool_use";
 }
 
+bool is_omitted(const Field& display) {
+  return display.one_of({"summarized", "omitted", "updates", "titles"}) == "omitted";
+}
+
 class MessageAnswer final : public BlocksAnswer {
  public:
-  MessageAnswer(const Call& call, const Field& body) : BlocksAnswer(call, body) {}
+  MessageAnswer(const Call& call, const Field& body)
+      : BlocksAnswer(call, body), hides_reasoning_(is_omitted(body["thinking"]["display"])) {}
 
  private:
   /// It waits for the first token, which tells how much was cached, but not through a silence. The
@@ -84,13 +71,14 @@ class MessageAnswer final : public BlocksAnswer {
   }
 
   void on_block_piece(const Block& block, std::string_view piece) override {
+    if (is_hidden(block)) return;
     send_typed("content_block_delta", indexed().add("delta", delta_json(block.kind, piece)));
   }
 
   void on_block_close(const Block& block) override {
     if (block.kind == Kind::reasoning) {
       const auto signature =
-          JsonObject().add("type", "signature_delta").add("signature", kSignature);
+          JsonObject().add("type", "signature_delta").add("signature", signature_for(block));
       send_typed("content_block_delta", indexed().add("delta", signature));
     }
     send_typed("content_block_stop", indexed());
@@ -111,6 +99,30 @@ class MessageAnswer final : public BlocksAnswer {
     send(message_json(content, ending, generation.usage).text());
   }
 
+  bool is_hidden(const Block& block) const {
+    return hides_reasoning_ && block.kind == Kind::reasoning;
+  }
+
+  std::string signature_for(const Block& block) const {
+    return signature_of(is_hidden(block) ? block.text : "");
+  }
+
+  /// A block as it opens is the same one without its text.
+  JsonObject block_json(const Block& block, bool whole) const {
+    const std::string_view text = whole && !is_hidden(block) ? std::string_view(block.text) : "";
+    JsonObject json;
+    if (block.kind == Kind::text) return json.add("type", "text").add("text", text);
+    if (block.kind == Kind::reasoning) {
+      return json.add("type", "thinking")
+          .add("thinking", text)
+          .add("signature", whole ? signature_for(block) : "");
+    }
+    return json.add("type", "tool_use")
+        .add("id", "toolu_" + block.id)
+        .add("name", block.name)
+        .add("input", RawJson{whole && is_json_object(text) ? text : "{}"});
+  }
+
   JsonObject indexed() const { return JsonObject().add("index", last_index()); }
 
   JsonObject message_json(const std::vector<JsonObject>& content, const JsonObject& ending,
@@ -125,6 +137,7 @@ class MessageAnswer final : public BlocksAnswer {
         .add("usage", usage_json(usage));
   }
 
+  bool hides_reasoning_;
   bool started_ = false;
 };
 

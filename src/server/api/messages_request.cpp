@@ -4,11 +4,14 @@
 
 #include "server/api/chat_builder.h"
 #include "server/api/settings.h"
+#include "server/api/signature.h"
 
 namespace quern::api {
 namespace {
 
-void add_image(ChatBuilder& chat, const Field& source) {
+void add_image(ChatBuilder& chat, const Field& image) {
+  image["transformations"]["oversized_image"].one_of({"downsize"});
+  const Field source = image["source"];
   if (source["type"].one_of({"base64", "url"}) == "url") {
     chat.add_url(Medium::image, source["url"]);
   } else {
@@ -18,6 +21,7 @@ void add_image(ChatBuilder& chat, const Field& source) {
 
 void add_document(ChatBuilder& chat, const Field& document) {
   document["source"]["type"].required().one_of({"text"});
+  refuse_if_set(document["citations"]["enabled"]);
   chat.add_text(document["title"].text_or(""));
   chat.add_text(document["context"].text_or(""));
   chat.add_text(document["source"]["data"].text());
@@ -25,16 +29,21 @@ void add_document(ChatBuilder& chat, const Field& document) {
 
 void add_block(ChatBuilder& chat, const Field& block) {
   const std::string_view type = block["type"].one_of({"text", "image", "document"});
-  if (type == "image") return add_image(chat, block["source"]);
+  if (type == "image") return add_image(chat, block);
   if (type == "document") return add_document(chat, block);
   chat.add_text(block["text"].text());
+}
+
+void add_thinking(ChatBuilder& chat, const Field& block) {
+  const std::string_view shown = block["thinking"].text();
+  chat.add_reasoning(shown.empty() ? reasoning_in(block["signature"].text_or("")) : shown);
 }
 
 void add_assistant_block(ChatBuilder& chat, const Field& block) {
   const std::string_view type =
       block["type"].one_of({"text", "thinking", "redacted_thinking", "tool_use"});
   if (type == "text") chat.add_text(block["text"].text());
-  if (type == "thinking") chat.add_reasoning(block["thinking"].text());
+  if (type == "thinking") add_thinking(chat, block);
   if (type == "tool_use") {
     chat.add_call({.name = std::string(block["name"].text()),
                    .arguments = block["input"].object_json(),
@@ -51,7 +60,8 @@ void add_user_blocks(ChatBuilder& chat, const Field& content) {
       continue;
     }
     chat.begin_result(block["tool_use_id"].text());
-    if (block["is_error"].flag_or(false)) chat.add_text("Error: ");
+    const bool failed = block["status"].one_of({"completed", "failed"}) == "failed";
+    if (failed || block["is_error"].flag_or(false)) chat.add_text("Error: ");
     chat.add_content(block["content"], add_block);
   }
   if (!rest.empty()) chat.begin("user");
@@ -60,6 +70,7 @@ void add_user_blocks(ChatBuilder& chat, const Field& content) {
 
 void add_message(ChatBuilder& chat, const Field& message) {
   const std::string_view role = message["role"].required().one_of({"user", "assistant", "system"});
+  refuse_any_of(message["output_config"], {"effort"});
   const Field content = message["content"].required();
   if (role == "assistant") {
     chat.resume_assistant();
@@ -69,6 +80,17 @@ void add_message(ChatBuilder& chat, const Field& message) {
   } else {
     chat.begin(role);
     chat.add_content(content, add_block);
+  }
+}
+
+/// A system message may ask to be shown only until the user speaks again.
+void add_messages(ChatBuilder& chat, const std::vector<Field>& messages) {
+  const auto is_users = [](const Field& message) { return message["role"].text() == "user"; };
+  const auto last_turn = std::find_if(messages.rbegin(), messages.rend(), is_users).base();
+  for (auto message = messages.begin(); message != messages.end(); ++message) {
+    const bool lasts = (*message)["clear_at"].one_of({"never", "next_user_message"}) == "never";
+    if (lasts || message >= last_turn || (*message)["role"].text() != "system")
+      add_message(chat, *message);
   }
 }
 
@@ -109,40 +131,65 @@ void read_tools(Conversation& conversation, const Field& body, const Options& op
   tools.declare_in(conversation, !choice["disable_parallel_tool_use"].flag_or(false));
 }
 
-/// The models have levels where the hosted API has a budget.
-Reasoning level_for(const Field& budget) {
+/// A model is not told its budget, so it gets the level whose reasoning is likeliest to fit.
+Reasoning level_for(int budget) {
   constexpr int kMediumBudget = 4096;
   constexpr int kHighBudget = 16'384;
-  const int tokens = *read_max_tokens(budget.required());
-  if (tokens < kMediumBudget) return Reasoning::low;
-  return tokens < kHighBudget ? Reasoning::medium : Reasoning::high;
+  if (budget < kMediumBudget) return Reasoning::low;
+  return budget < kHighBudget ? Reasoning::medium : Reasoning::high;
 }
 
-std::optional<Reasoning> read_thinking(const Field& thinking, const Field& effort) {
-  const std::optional<Reasoning> level = read_effort(effort);
-  if (!thinking) return level;
+void read_thinking(Conversation& conversation, const Field& thinking, const Field& effort) {
+  std::optional<Reasoning>& level = conversation.reasoning;
+  level = read_effort(effort);
+  if (!thinking) return;
   const std::string_view type =
       thinking["type"].required().one_of({"enabled", "disabled", "adaptive"});
-  if (type == "disabled") return Reasoning::off;
-  return level.value_or(type == "enabled" ? level_for(thinking["budget_tokens"])
-                                          : Reasoning::medium);
+  if (type == "disabled") level = Reasoning::off;
+  std::optional<int>& budget = conversation.reasoning_budget;
+  if (type == "enabled") budget = read_max_tokens(thinking["budget_tokens"].required());
+  if (!level) level = budget ? level_for(*budget) : Reasoning::medium;
+}
+
+void apply_edit(Conversation& conversation, const Field& edit) {
+  edit["type"].required().one_of({"clear_thinking_20251015"});
+  const Field keep = edit["keep"];
+  const Field kind = keep.is_string() ? keep : keep["type"];
+  if (kind.one_of({"thinking_turns", "all"}) == "all") return;
+  // It counts the assistant's turns, and one that has not begun is none.
+  const auto speaks = [](const Message& message) { return message.role != "system"; };
+  const auto last =
+      std::find_if(conversation.messages.rbegin(), conversation.messages.rend(), speaks);
+  const int unanswered = last != conversation.messages.rend() && last->role == "user" ? 1 : 0;
+  drop_old_reasoning(conversation,
+                     int64_t{keep["value"].optional_integer(1).value_or(1)} + unanswered);
+}
+
+void refuse_unsupported(const Field& body) {
+  refuse_any_of(body, {"container", "compaction", "thread"});
+  if (!body["mcp_servers"].items().empty()) refuse_any_of(body, {"mcp_servers"});
+  refuse_any_of(body["output_config"], {"task_budget"});
+  body["resumption"]["type"].one_of({"disabled"});
 }
 
 }  // namespace
 
 Chat read_messages_chat(const Field& body, const Options& options) {
-  refuse_any_of(body, {"container"});
-  if (!body["mcp_servers"].items().empty()) refuse_any_of(body, {"mcp_servers"});
+  refuse_unsupported(body);
   Chat chat;
   Conversation& conversation = chat.conversation;
   read_tools(conversation, body, options);
-  conversation.reasoning = read_thinking(body["thinking"], body["output_config"]["effort"]);
+  read_thinking(conversation, body["thinking"], body["output_config"]["effort"]);
   const Field format = body["output_config"]["format"].otherwise(body["output_format"]);
   conversation.response_format = read_response_format(format, format);
+  // This dialect has no looser kind.
+  if (conversation.response_format) conversation.response_format->strict = true;
 
   ChatBuilder builder(chat, options);
   add_system(builder, body["system"]);
-  for (const Field& message : body["messages"].some_items()) add_message(builder, message);
+  add_messages(builder, body["messages"].some_items());
+  for (const Field& edit : body["context_management"]["edits"].items())
+    apply_edit(conversation, edit);
   const Message& last = conversation.messages.back();
   conversation.continues_last = last.role == "assistant" && last.tool_calls.empty();
   return chat;

@@ -10,7 +10,7 @@ int64_t bytes_of(const Chat& chat) {
   size_t bytes = kEntryBytes;
   for (const Message& message : chat.conversation.messages) {
     bytes += sizeof message + message.content.size() + message.reasoning.size() +
-             message.tool_call_id.size();
+             message.tool_call_id.size() + message.name.size();
     for (const ToolCall& call : message.tool_calls) {
       bytes += sizeof call + call.name.size() + call.arguments.size() + call.id.size();
     }

@@ -27,11 +27,14 @@ std::string flat_name(const Field& reference) {
 void add_part(ChatBuilder& chat, const Field& part) {
   const std::string_view type = part["type"].one_of(
       {"input_text", "output_text", "text", "refusal", "input_image", "input_audio"});
+  refuse_any_of(part, {"file_id"});
   if (type == "input_image") {
-    refuse_any_of(part, {"file_id"});
-    return chat.add_url(Medium::image, part["image_url"]);
+    return chat.add_url(Medium::image, part["image_url"], read_detail(part["detail"]));
   }
-  if (type == "input_audio") return chat.add_base64(Medium::audio, part["input_audio"]["data"]);
+  if (type == "input_audio") {
+    if (const Field url = part["audio_url"]) return chat.add_url(Medium::audio, url);
+    return chat.add_base64(Medium::audio, part["input_audio"]["data"]);
+  }
   chat.add_text(part[type == "refusal" ? type : "text"].text());
 }
 
@@ -115,8 +118,7 @@ class ToolReader {
   void read(Conversation& conversation, const Field& body) {
     for (const Field& tool : body["tools"].items()) {
       if (tool["type"].text() == "namespace") {
-        const Field space = tool["name"].required();
-        for (const Field& inner : tool["tools"].items()) add(inner, space);
+        add_namespace(tool);
       } else {
         add(tool, tool["namespace"]);
       }
@@ -126,12 +128,22 @@ class ToolReader {
   }
 
  private:
-  void add(const Field& tool, const Field& space) {
+  /// Its description is given once, with its first tool.
+  void add_namespace(const Field& tool) {
+    const Field space = tool["name"].required();
+    const std::string_view description = tool["description"].text_or("");
+    std::string note =
+        description.empty() ? "" : fmt::format("All of {}: {}", space.text(), description);
+    for (const Field& inner : tool["tools"].items()) add(inner, space, std::exchange(note, {}));
+  }
+
+  void add(const Field& tool, const Field& space, std::string_view note = {}) {
     const std::string_view type = tool["type"].text();
     if (type != "function" && type != "custom") return tools_.skip_hosted(tool, options_);
     ToolList::Function function = ToolList::read_function(tool, "parameters");
     const ToolIdentity identity{function.name, space.optional_text(), type == "custom"};
     if (identity.custom) take_free_text(function, tool["format"]);
+    function.note(note);
     function.name = flat_name(space, tool["name"]);
     identities_[function.name] = identity;
     tools_.add(tool, std::move(function));
@@ -155,9 +167,20 @@ class ToolReader {
   ToolList tools_;
 };
 
+void read_reasoning(Conversation& conversation, const Field& reasoning) {
+  reasoning["mode"].one_of({"standard"});
+  refuse_any_of(reasoning["experimental"], {"persistent"});
+  conversation.reasoning = read_effort(reasoning["effort"]);
+  if (reasoning["context"].one_of({"auto", "current_turn"}) == "current_turn") {
+    drop_old_reasoning(conversation, 1);
+  }
+}
+
 void refuse_unsupported(const Field& body) {
   refuse_any_of(body, {"conversation", "prompt", "moderation", "context_management"});
-  if (body["background"].flag_or(false)) refuse_any_of(body, {"background"});
+  refuse_if_set(body["background"]);
+  refuse_if_set(body["prompt_cache_options"]["prewarm"]);
+  body["image"]["context_compression"].one_of({"auto", "disabled"});
   body["text"]["verbosity"].one_of({"medium"});
   constexpr std::string_view kNoOdds = "asks for logprobs, which only chat completions give";
   if (body["top_logprobs"].optional_integer(0) > 0) body["top_logprobs"].refuse(kNoOdds);
@@ -181,7 +204,7 @@ ResponsesRequest read_responses_request(const Call& call, const Field& body) {
     conversation.messages.insert(conversation.messages.begin(), {"system", std::string(text)});
   }
   ToolReader(call.options, request.tools).read(conversation, body);
-  conversation.reasoning = read_effort(body["reasoning"]["effort"]);
+  read_reasoning(conversation, body["reasoning"]);
   const Field format = body["text"]["format"];
   conversation.response_format = read_response_format(format, format);
   request.generation.prompts.emplace_back(std::move(chat));

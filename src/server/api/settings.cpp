@@ -27,24 +27,28 @@ std::vector<LogitBias> read_logit_bias(const Field& biases) {
   return list;
 }
 
-SamplingChoices read_choices(const Field& body) {
-  SamplingChoices choices{
+SamplingDefaults read_overrides(const Field& body) {
+  SamplingDefaults asked{
       .temperature = body["temperature"].optional_number(0, kHottest),
       .top_k = body["top_k"].optional_integer(-1),
       .top_p = body["top_p"].optional_number(0, 1),
       .min_p = body["min_p"].optional_number(0, 1),
-      .presence_penalty = body["presence_penalty"].optional_number(-2, 2),
-      .frequency_penalty = body["frequency_penalty"].optional_number(-2, 2),
       .repetition_penalty =
-          body["repetition_penalty"].otherwise(body["repeat_penalty"]).optional_number(0.01F, 100),
-      .seed = body["seed"].optional_bits(),
-      .logit_bias = read_logit_bias(body["logit_bias"])};
-  if (choices.top_k == -1) choices.top_k = 0;  // how some clients turn it off
-  if (choices.top_p == 0.0F) {                 // leaves the likeliest token alone
-    choices.top_p = 1;
-    choices.temperature = 0;
+          body["repetition_penalty"].otherwise(body["repeat_penalty"]).optional_number(0.01F, 100)};
+  if (asked.top_k == -1) asked.top_k = 0;  // how some clients turn it off
+  if (asked.top_p == 0.0F) {               // leaves the likeliest token alone
+    asked.top_p = 1;
+    asked.temperature = 0;
   }
-  return choices;
+  return asked;
+}
+
+SamplingChoices read_choices(const Field& body) {
+  return {.overrides = read_overrides(body),
+          .presence_penalty = body["presence_penalty"].optional_number(-2, 2),
+          .frequency_penalty = body["frequency_penalty"].optional_number(-2, 2),
+          .seed = body["seed"].optional_bits(),
+          .logit_bias = read_logit_bias(body["logit_bias"])};
 }
 
 }  // namespace
@@ -84,6 +88,12 @@ std::optional<Reasoning> read_effort(const Field& effort) {
   return level == "medium" ? Reasoning::medium : Reasoning::high;
 }
 
+Detail read_detail(const Field& detail) {
+  const std::string_view level = detail.one_of({"auto", "low", "high", "original"});
+  if (level == "auto") return Detail::usual;
+  return level == "low" ? Detail::low : Detail::high;
+}
+
 std::optional<ResponseFormat> read_response_format(const Field& format, const Field& details) {
   if (!format) return std::nullopt;
   const std::string_view type =
@@ -94,6 +104,7 @@ std::optional<ResponseFormat> read_response_format(const Field& format, const Fi
   response.schema = details["schema"].object_json();
   response.strict = details["strict"].flag_or(false);
   if (details["name"]) response.name = details["name"].text();
+  response.description = details["description"].text_or("");
   return response;
 }
 
@@ -115,6 +126,10 @@ void refuse_any_of(const Field& object, std::initializer_list<std::string_view> 
   for (const std::string_view key : keys) {
     if (object[key]) object[key].refuse("is not supported: leave it out", Fault::unsupported);
   }
+}
+
+void refuse_if_set(const Field& flag) {
+  if (flag.flag_or(false)) flag.refuse("is not supported: set it to false", Fault::unsupported);
 }
 
 }  // namespace quern::api

@@ -26,7 +26,8 @@ std::optional<int> read_max_tokens(const Field& limit, int least = 1);
 std::vector<std::string> read_stop_strings(const Field& stop);
 /// The level that is nearest to an effort.
 std::optional<Reasoning> read_effort(const Field& effort);
-/// `format` has the type, and `details` the schema, its name and `strict`.
+Detail read_detail(const Field& detail);
+/// `format` has the type, and `details` the schema, its name, its description and `strict`.
 std::optional<ResponseFormat> read_response_format(const Field& format, const Field& details);
 
 std::vector<TokenId> read_token_ids(const Field& list);
@@ -36,5 +37,7 @@ std::vector<Field> texts_or_ids(const Field& field, int most);
 
 /// Fails if any of these members, which would change the answer, is given.
 void refuse_any_of(const Field& object, std::initializer_list<std::string_view> keys);
+/// The same for a flag, which may be false.
+void refuse_if_set(const Field& flag);
 
 }  // namespace quern::api

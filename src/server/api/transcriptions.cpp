@@ -38,7 +38,7 @@ class TranscriptAnswer final : public JobAnswer<std::string, Transcript> {
   void on_done(const Transcript& transcript) override {
     JsonObject json;
     json.add("text", transcript.text);
-    const auto is_cut = [](const TranscriptSegment& part) { return part.finish != Finish::stop; };
+    const auto is_cut = [](const Segment& part) { return part.finish != Finish::stop; };
     if (std::ranges::any_of(transcript.segments, is_cut)) json.add("unfinished", true);
     if (streamed()) {
       send_typed("transcript.text.done", json.add("usage", token_usage(transcript.usage)));

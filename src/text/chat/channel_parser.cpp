@@ -48,9 +48,9 @@ class ChannelParser final : public ReplyParser {
     return delta;
   }
 
- private:
-  bool is_reasoning() const { return in_channel_ && !calls_.is_open(); }
+  bool is_reasoning() const override { return in_channel_ && !calls_.is_open(); }
 
+ private:
   void take_special(std::string_view tag, ReplyDelta& delta) {
     if (!calls_.in_string() && (tag == kGemma4OpenCall || tag == kGemma4CloseCall)) {
       end_section(delta, false);

@@ -35,6 +35,7 @@ Dict message_fields(std::span<const Message> messages, size_t index) {
   const Message& message = messages[index];
   // The role is one of five known words, and some templates spell a token with it: <|user|>.
   Dict fields{{Text("role"), Text(message.role)}, {Text("content"), content_of(message)}};
+  if (!message.name.empty()) fields.emplace_back(Text("name"), Text(message.name, false));
   if (!message.tool_calls.empty()) fields.emplace_back(Text("tool_calls"), calls_of(message));
   if (message.role == "tool") {
     fields.emplace_back(Text("name"), Text(answered_call(messages, index)->name, false));
@@ -104,13 +105,17 @@ Abilities ChatTemplate::abilities(CallSyntax calls) const {
   const auto keeps = [&](std::vector<Message> messages) {
     return holds(attempt({std::move(messages)}), system.content);
   };
+  const bool repeated_roles = keeps({user, {"user", system.content}});
+  const Message named{.role = "user", .content = user.content, .name = system.content};
   return {.system = keeps({system, user}),
           .developer = mentions("developer"),
           .late_system = keeps({user, answer, system, user}),
-          .repeated_roles = keeps({user, {"user", system.content}}),
+          .repeated_roles = repeated_roles,
           // Gemma 4's would put the text after the results and end the turn; Llama 3's drop it.
           .text_with_calls = calls != CallSyntax::gemma4 && calls != CallSyntax::llama3,
-          .several_calls = calls != CallSyntax::llama3};
+          .several_calls = calls != CallSyntax::llama3,
+          // Messages that may be joined could keep only one name.
+          .user_names = repeated_roles && keeps({named})};
 }
 
 CallSyntax ChatTemplate::call_syntax(bool has_gemma4_tokens) const {

@@ -76,8 +76,10 @@ std::string developer_text(const Conversation& conversation, const Message& firs
   if (is_instruction(first)) sections.push_back(instructions(first));
   if (may_call(conversation)) sections.push_back(harmony_tools(conversation.tools));
   if (const auto& format = conversation.response_format) {
+    const std::string comment =
+        format->description.empty() ? "" : "// " + format->description + "\n";
     sections.push_back(
-        fmt::format("# Response Formats\n\n## {}\n\n{}", format->name, format->schema));
+        fmt::format("# Response Formats\n\n## {}\n\n{}{}", format->name, comment, format->schema));
   }
   return fmt::to_string(fmt::join(sections, "\n\n"));
 }
@@ -108,7 +110,7 @@ class PromptWriter {
       if (is_instruction(*message)) {
         if (message != messages.begin()) add_message("developer", "", instructions(*message));
       } else if (message->role == "user") {
-        add_message("user", "", message->content);
+        add_message(message->name.empty() ? "user" : "user:" + message->name, "", message->content);
       } else if (message->role == "tool") {
         add_result(answered_call(messages, message - messages.begin())->name, message->content);
       } else {
@@ -198,9 +200,10 @@ class HarmonyFormat final : public ChatFormat {
     if (!attached_media(conversation).empty()) {
       fail(Fault::bad_input, "this model's chat format holds only text; leave out the attachments");
     }
-    constexpr Abilities kAbilities{.several_calls = false};
-    const std::vector<Message> messages =
-        with_roles_arranged(with_calls_arranged(conversation.messages, kAbilities), kAbilities);
+    constexpr Abilities kAbilities{.several_calls = false, .user_names = true};
+    std::vector<Message> messages = with_names_arranged(conversation.messages, kAbilities);
+    messages =
+        with_roles_arranged(with_calls_arranged(std::move(messages), kAbilities), kAbilities);
     PromptWriter writer(tokenizer_, tokens_);
     writer.add_message("system", "", system_text(conversation, clock_()));
     if (const std::string text = developer_text(conversation, messages[0]); !text.empty()) {
@@ -226,6 +229,18 @@ class HarmonyFormat final : public ChatFormat {
                                          std::span<const TokenId> /*prompt*/) const override {
     if (conversation.tools.empty() && !conversation.response_format) return nullptr;
     return harmony_grammar(conversation, opening_of(conversation), tokens_, index_);
+  }
+
+  /// A reply that may call a tool must be left to choose its next channel, once.
+  ReasoningExit reasoning_exit(const Conversation& conversation) const override {
+    const auto up_to = [&](HarmonyOpening opening) {
+      std::vector<TokenId> closing = PromptWriter(tokenizer_, tokens_).open_reply(opening, nullptr);
+      closing.insert(closing.begin(), tokens_.end);
+      return closing;
+    };
+    if (!may_call(conversation)) return {.closing = up_to(HarmonyOpening::answer)};
+    return {.closing = up_to(HarmonyOpening::header),
+            .last_closing = up_to(HarmonyOpening::answer)};
   }
 
   std::vector<TokenId> stop_tokens() const override { return stop_tokens_; }

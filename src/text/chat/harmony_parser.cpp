@@ -87,7 +87,7 @@ class HarmonyParser final : public ReplyParser {
   }
 
   ReplyDelta push(TokenId token) override {
-    const bool was_reasoning = stream_ == &reasoning_;
+    const bool was_reasoning = is_reasoning();
     if (token == tokens_.channel) {
       if (!in_header()) end_message(token);
       header_.begin_channel();
@@ -101,7 +101,7 @@ class HarmonyParser final : public ReplyParser {
     } else if (!tokenizer_.is_special(token)) {
       add_bytes(tokenizer_.bytes(token));
     }
-    delta_.reasoning_token = was_reasoning || stream_ == &reasoning_;
+    delta_.reasoning_token = was_reasoning || is_reasoning();
     delta_.awaits_results = token == tokens_.call && calls_.count() > 0;
     return flush();
   }
@@ -110,6 +110,8 @@ class HarmonyParser final : public ReplyParser {
     end_message(std::nullopt);
     return flush();
   }
+
+  bool is_reasoning() const override { return stream_ == &reasoning_; }
 
  private:
   /// The reasoning or the answer, each of which may be made of several messages.

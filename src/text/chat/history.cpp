@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
+#include <set>
 #include <utility>
 
 #include "text/chat/dialect.h"
@@ -42,6 +44,28 @@ void add_calls(std::vector<Message>& arranged, Message message, std::span<Messag
     }
     if (!is_last) arranged.push_back(result_of(call, results));
   }
+}
+
+/// Whether the name can stand in a message's header, and be taken for nothing else.
+bool is_plain(std::string_view name) {
+  return std::ranges::all_of(
+      name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; });
+}
+
+bool has_several_assistants(std::span<const Message> messages) {
+  std::set<std::string_view> names;
+  for (const Message& message : messages) {
+    if (message.role == "assistant" && !message.name.empty()) names.insert(message.name);
+  }
+  return names.size() > 1;
+}
+
+void put_name_in_text(Message& message) {
+  const std::string label = message.name + ": ";
+  if (message.content.empty() && message.attachments.empty()) return;
+  if (message.content.starts_with(label)) return;  // the model has copied it
+  message.content.insert(0, label);
+  for (Attachment& attachment : message.attachments) attachment.offset += label.size();
 }
 
 std::string json_of(const jinja::Value& value) {
@@ -88,6 +112,24 @@ std::vector<Message> with_calls_arranged(std::vector<Message> messages,
   return arranged;
 }
 
+std::vector<Message> with_names_arranged(std::vector<Message> messages,
+                                         const Abilities& abilities) {
+  const bool names_assistants = has_several_assistants(messages);
+  for (Message& message : messages) {
+    if (message.name.empty()) continue;
+    if (message.role == "user" && abilities.user_names && is_plain(message.name)) continue;
+    if (message.role == "assistant" ? names_assistants : message.role != "tool") {
+      put_name_in_text(message);
+    }
+    message.name.clear();
+  }
+  return messages;
+}
+
+void add_instruction(std::vector<Message>& messages, std::string text) {
+  messages.insert(std::ranges::find_if_not(messages, is_instruction), {"system", std::move(text)});
+}
+
 std::vector<Message> with_roles_arranged(std::vector<Message> messages,
                                          const Abilities& abilities) {
   std::vector<Message> arranged;
@@ -128,10 +170,7 @@ std::vector<Message> with_tools_in_words(std::vector<Message> messages,
     }
     after_result = is_result;
   }
-  if (!tools.empty()) {
-    written.insert(std::ranges::find_if_not(written, is_instruction),
-                   {"system", description_of(tools)});
-  }
+  if (!tools.empty()) add_instruction(written, description_of(tools));
   return written;
 }
 

@@ -118,6 +118,13 @@ class TemplateFormat final : public ChatFormat {
                          index_);
   }
 
+  ReasoningExit reasoning_exit(const Conversation& /*conversation*/) const override {
+    if (const std::optional<TokenId> close = tokenizer_.find(kCloseChannel)) {
+      return {.closing = {*close}, .reopening = tokenizer_.find(kOpenChannel)};
+    }
+    return {.closing = tokenizer_.encode(fmt::format("\n{}", kCloseThink), {.add_special = false})};
+  }
+
   std::vector<TokenId> stop_tokens() const override { return dialect_.stop_tokens; }
 
  private:
@@ -135,6 +142,10 @@ class TemplateFormat final : public ChatFormat {
     }
     if (!may_call(conversation)) conversation.tools.clear();
     std::vector<Message>& messages = conversation.messages;
+    if (const auto& format = conversation.response_format; format && !format->description.empty()) {
+      add_instruction(messages, format->description);
+    }
+    messages = with_names_arranged(std::move(messages), abilities_);
     messages = with_calls_arranged(std::move(messages), abilities_);
     if (dialect_.calls == CallSyntax::described) {
       messages = with_tools_in_words(std::move(messages), std::exchange(conversation.tools, {}));

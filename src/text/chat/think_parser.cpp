@@ -39,11 +39,13 @@ class ThinkParser final : public ReplyParser {
 
   ReplyDelta finish() override { return end(true); }
 
+  bool is_reasoning() const override {
+    return state_ == State::after_open || state_ == State::reasoning;
+  }
+
  private:
   // A reply only ever moves down this list.
   enum class State : uint8_t { undecided, after_open, reasoning, after_close, answer };
-
-  bool is_reasoning() const { return state_ == State::after_open || state_ == State::reasoning; }
 
   bool is_hidden(TokenId token) const {
     if (!tokenizer_.is_special(token)) return false;
