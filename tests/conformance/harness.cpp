@@ -88,10 +88,11 @@ struct Allowance {
 
   Tolerance operator()(const op::Attention& attention) const {
     // Queries, keys, probabilities, values and the output; scores spread by up to 1.5.
-    return {
-        bf16_roundings(
-            attention.key && is_embedded(*attention.key) && !attention.key_transform.rope ? 4 : 10),
-        graph.caches[attention.cache].head_size};
+    const bool exact_keys =
+        attention.key && is_embedded(*attention.key) && !attention.key_transform.rope;
+    float noise = bf16_roundings(exact_keys ? 4 : 10);
+    if (options.cache == CacheFormat::q8) noise = std::hypot(noise, 1.5F * kInt8Noise, kInt8Noise);
+    return {noise, graph.caches[attention.cache].head_size};
   }
 
   Tolerance operator()(const op::Supply& supply) const {

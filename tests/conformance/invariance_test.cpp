@@ -151,5 +151,13 @@ TEST_P(Conformance, BatchInvarianceOfSharedKeysAndNormedSums) {
                    {600, 9, 8, 7, 6, 5, 4, 3, 2});
 }
 
+TEST_P(Conformance, BatchInvarianceWithAQ8Cache) {
+  open({.threads = 3, .batch_invariant = true, .cache = CacheFormat::q8});
+  expect_invariant(backend(), [](Scenario& scenario) { trace_small_model(scenario, kBf16); },
+                   {270, 9, 4});
+  expect_invariant(backend(), [](Scenario& scenario) { trace_small_gemma(scenario, kBf16); },
+                   {270, 9, 4});
+}
+
 }  // namespace
 }  // namespace quern::conformance

@@ -45,8 +45,9 @@ std::optional<std::string> why_unavailable(const std::string& device) {
 }
 
 std::vector<float> run_model(const Checkpoint& checkpoint, const std::string& device,
-                             const std::vector<TokenId>& ids, int step) {
-  Model model(trace_network(checkpoint), open_backend(device, {}),
+                             const std::vector<TokenId>& ids, int step,
+                             const BackendOptions& options) {
+  Model model(trace_network(checkpoint), open_backend(device, options),
               {.scored_rows = step, .context = static_cast<int>(ids.size())});
   if (model.plan().step_tokens < step) {
     fail(Fault::internal, "asked for steps of {} tokens, got {}", step, model.plan().step_tokens);

@@ -10,6 +10,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/file_checks.h"
 #include "checkpoint/safetensors.h"
+#include "graph/backend.h"
 
 namespace quern::testing {
 
@@ -45,7 +46,8 @@ std::optional<std::string> why_unavailable(const std::string& device);
 
 /// Logits for every token, in steps of at most `step` tokens.
 std::vector<float> run_model(const Checkpoint& checkpoint, const std::string& device,
-                             const std::vector<TokenId>& ids, int step);
+                             const std::vector<TokenId>& ids, int step,
+                             const BackendOptions& options = {});
 
 struct RowErrors {
   double median = 0;

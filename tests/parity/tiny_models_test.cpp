@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "models/registry.h"
 #include "parity/oracle.h"
 
@@ -39,12 +41,13 @@ class TinyModel : public ::testing::TestWithParam<std::tuple<std::string, Fixtur
     if (const auto reason = why_unavailable(device_)) GTEST_SKIP() << *reason;
   }
 
-  std::vector<float> run(int step) const {
-    return run_model(checkpoint_, device_, answers_.ids, step);
+  std::vector<float> run(int step, const BackendOptions& options = {}) const {
+    return run_model(checkpoint_, device_, answers_.ids, step, options);
   }
 
   void expect_within_bounds(const std::string& label, const std::vector<float>& actual,
-                            const std::vector<float>& expected) const {
+                            const std::vector<float>& expected,
+                            double times_bf16 = kTunedToOracleBf16) const {
     SCOPED_TRACE(label);
     const RowErrors errors = compare_rows(actual, expected, answers_.ids.size());
     fmt::print("{}: median {:.1e}, worst {:.1e}\n", label, errors.median, errors.worst);
@@ -54,7 +57,7 @@ class TinyModel : public ::testing::TestWithParam<std::tuple<std::string, Fixtur
     }
     EXPECT_LE(errors.worst_page, kTunedMedianRow);
     if (has_float_weights(checkpoint_)) {
-      EXPECT_LE(errors.median, kTunedToOracleBf16 * answers_.bf16_error);
+      EXPECT_LE(errors.median, times_bf16 * answers_.bf16_error);
     }
   }
 
@@ -70,6 +73,21 @@ TEST_P(TinyModel, MatchesTransformersInStepsOfAnySize) {
     const std::vector<float> stepped = run(step);
     expect_within_bounds(fmt::format("steps of {}", step), stepped, answers_.logits);
     expect_within_bounds(fmt::format("steps of {} against one pass", step), stepped, whole);
+  }
+}
+
+TEST_P(TinyModel, MatchesTransformersWithAQ8Cache) {
+  if (device_ == "reference") GTEST_SKIP() << "the reference rounds nothing";
+  // Rounding to a 127th of a group's largest number leaves 3.5 times the noise of bf16. The
+  // oracle's error in bf16 includes that of its cache, so it bounds the share of the keys and
+  // values.
+  const double times_bf16 = std::hypot(kTunedToOracleBf16, 3.5);
+  for (const int step : {37, 1}) {
+    const std::vector<float> logits = run(step, {.cache = CacheFormat::q8});
+    expect_within_bounds(fmt::format("steps of {}", step), logits, answers_.logits, times_bf16);
+    if (step > 1) {
+      EXPECT_TRUE(logits != run(step)) << "the cache is still bf16";
+    }
   }
 }
 
