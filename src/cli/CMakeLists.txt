@@ -20,6 +20,7 @@ add_executable(quern
   bench_vision.cpp
   chat.cpp
   console.cpp
+  devices.cpp
   downloads.cpp
   embed.cpp
   embedding.cpp

@@ -43,7 +43,7 @@ void bench_vision(const BenchCommand& command) {
   const Towers towers =
       towers_for(open_checkpoint(locate(arguments, Need::checkpoint), arguments.files),
                  {.sight = true}, arguments);
-  const auto backend = open_backend(arguments.device, arguments.backend);
+  const auto backend = open_backend(arguments.device, arguments.backend, note);
   MediaEncoder media(towers, *backend, arguments.workload.memory);
   const VisionMeasurement result =
       time_vision(media, command.options.runs, command.options.profile, progress_bar());

@@ -180,6 +180,10 @@ struct ServeCommand {
   bool quiet = false;
 };
 
+struct DevicesCommand {
+  bool json = false;
+};
+
 struct PullCommand {
   std::string name;
 };
@@ -200,7 +204,7 @@ struct PrintCommand {
 using Command =
     std::variant<RunCommand, ScoreCommand, TranscribeCommand, EmbedCommand, RerankCommand,
                  ImageCommand, TokenizeCommand, InspectCommand, VerifyCommand, BenchCommand,
-                 ServeCommand, PullCommand, ListCommand, RemoveCommand, PrintCommand>;
+                 ServeCommand, DevicesCommand, PullCommand, ListCommand, RemoveCommand, PrintCommand>;
 
 Command parse_command(int argc, const char* const* argv);
 
@@ -215,6 +219,7 @@ void execute(const InspectCommand& command);
 void execute(const VerifyCommand& command);
 void execute(const BenchCommand& command);
 void execute(const ServeCommand& command);
+void execute(const DevicesCommand& command);
 void execute(const PullCommand& command);
 void execute(const ListCommand& command);
 void execute(const RemoveCommand& command);

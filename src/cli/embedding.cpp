@@ -16,7 +16,7 @@ std::unique_ptr<Embedder> plan_embedder(const Checkpoint& checkpoint,
   EncoderNetwork network = trace_encoder(checkpoint);
   network.towers = towers_for(checkpoint, senses, arguments);
   auto embedder = std::make_unique<Embedder>(
-      std::move(network), checkpoint.path, open_backend(arguments.device, arguments.backend),
+      std::move(network), checkpoint.path, open_backend(arguments.device, arguments.backend, note),
       EmbedderOptions{.context = workload.context,
                       .total = total_tokens,
                       .memory = workload.memory,

@@ -51,10 +51,18 @@ Model plan_model(Network network, const ModelArguments& arguments) {
     note(fmt::format("--context {} is beyond the {} tokens that the model was trained for",
                      *arguments.workload.context, network.context));
   }
-  std::unique_ptr<Backend> backend = open_backend(arguments.device, arguments.backend);
+  std::unique_ptr<Backend> backend = open_backend(arguments.device, arguments.backend, note);
   Workload workload = arguments.workload;
   if (backend->is_gpu()) workload.spill = arguments.backend;
   return {std::move(network), std::move(backend), workload, note};
+}
+
+void explain_device(const ModelArguments& arguments) {
+  if (arguments.device == "auto") open_backend("auto", {.cache = arguments.backend.cache}, note);
+}
+
+void explain_device(const ModelArguments& arguments) {
+  if (arguments.device == "auto") open_backend("auto", {.cache = arguments.backend.cache}, note);
 }
 
 std::string device_of(const Backend& backend) {

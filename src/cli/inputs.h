@@ -20,6 +20,8 @@ Checkpoint open_other_model(const std::filesystem::path& path, const ModelArgume
 /// `longest` are the command's to set.
 Model plan_model(Network network, const ModelArguments& arguments);
 
+/// For commands that leave it to the engine to open the device: says why a GPU is passed over.
+void explain_device(const ModelArguments& arguments);
 /// "cuda (NVIDIA H100 80GB HBM3)".
 std::string device_of(const Backend& backend);
 /// Adds the keys that say where a model runs.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "checkpoint/hub.h"
 #include "cli/console.h"
+#include "cli/inputs.h"
 #include "models/encoders.h"
 
 namespace quern::cli {
@@ -30,6 +31,7 @@ PictureModel open_picture_model(const std::filesystem::path& path,
 
 std::unique_ptr<Painter> plan_painter(PictureModel model, const PaintOrder& order,
                                       const ModelArguments& arguments, bool once) {
+  explain_device(arguments);
   auto painter = std::make_unique<Painter>(
       std::move(model), open_painter_backends(arguments.device, arguments.backend),
       PainterOptions{.only = &order,

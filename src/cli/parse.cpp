@@ -31,6 +31,7 @@ Command parse_command(int argc, const char* const* argv) {
   add_command<InspectCommand>(line, "inspect", "Describe a model and its memory, or media", chosen);
   add_command<VerifyCommand>(line, "verify", "Check a device against the reference", chosen);
   add_command<BenchCommand>(line, "bench", "Time text, embeddings or pictures", chosen);
+  add_command<DevicesCommand>(line, "devices", "List the devices, and which is chosen", chosen);
   add_command<PullCommand>(line, "pull", "Download or update a model from the hub", chosen);
   add_command<ListCommand>(line, "list", "List the downloaded models", chosen);
   add_command<RemoveCommand>(line, "rm", "Remove a downloaded model", chosen);

@@ -123,6 +123,7 @@ void execute(const ServeCommand& command) {
   api::Options api = api_options(command, log);
   std::vector<ModelSource> sources = find_models(command);
   http::Server server(command.host, command.port);
+  explain_device(command.loading);
 
   std::atomic<size_t> usable = sources.size();
   ServiceOptions options = service_options(command);

@@ -17,6 +17,7 @@ std::vector<nlohmann::json> json_lines(const Words& arguments, const Launch& lau
 nlohmann::json json_of(const Words& arguments, const Launch& launch = {});
 
 /// The program prints nothing but one line that gives `reason`.
-void expect_refusal(const Words& arguments, int code, const std::string& reason);
+void expect_refusal(const Words& arguments, int code, const std::string& reason,
+                    Words environment = {});
 
 }  // namespace quern::testing

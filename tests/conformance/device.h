@@ -9,7 +9,8 @@
 
 namespace quern::conformance {
 
-/// Runs on "cpu_AVX2" and its like, "cuda" and "cuda_general"; skips a GPU that cannot be had.
+/// Runs on "cpu_AVX2" and its like, "cuda", "cuda_general", "vulkan" and "vulkan_plain"; skips a GPU
+/// that cannot be had.
 class Conformance : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "engine/devices.h"
+
 namespace quern::cli {
 namespace {
 
@@ -18,9 +20,9 @@ void add_model_name(const Arguments& args, std::string& name) {
 
 void add_loading(const Arguments& command, ModelArguments& model) {
   const Arguments args = command.in_group("LOADING");
-  args.value("--device", "NAME", "auto (the default), cpu, cuda, vulkan or reference",
+  args.value("--device", "NAME", "auto (the default), cpu, cuda, vulkan, vulkan:N or reference",
              [&](FlagValue v) {
-               v.choice({"auto", "cpu", "cuda", "vulkan", "reference"});
+               if (!is_device_name(v.text)) v.refuse("one of auto, cpu, cuda, vulkan, vulkan:N and reference");
                model.device = v.text;
              });
   args.value("--threads", "N", "CPU threads (default: every core)",

@@ -17,6 +17,7 @@ void describe(const Arguments& args, InspectCommand& inspect);
 void describe(const Arguments& args, VerifyCommand& verify);
 void describe(const Arguments& args, BenchCommand& bench);
 void describe(const Arguments& args, ServeCommand& serve);
+void describe(const Arguments& args, DevicesCommand& devices);
 void describe(const Arguments& args, PullCommand& pull);
 void describe(const Arguments& args, ListCommand& list);
 void describe(const Arguments& args, RemoveCommand& remove);

@@ -4,6 +4,10 @@
 
 namespace quern::cli {
 
+void describe(const Arguments& args, DevicesCommand& devices) {
+  add_json(args, devices.json);
+}
+
 void describe(const Arguments& args, PullCommand& pull) {
   args.text("NAME", "", "owner/name or owner/name:Q4_K_M", pull.name).required();
 }
