@@ -11,6 +11,7 @@ quern_library(base
   output_file.cpp
   page_buffer.cpp
   subprocess.cpp
+  repacking.cpp
   resident_memory.cpp
   row_writer.cpp
   sockets.cpp

@@ -31,14 +31,21 @@ bool reads_coordinates(const Graph& graph) {
                             [](const op::Rotate& op) { return op.rope.axis_ends.has_value(); });
 }
 
-int64_t row_bytes(const Weight& table) {
-  return row_size(table.encoding, table.columns).total();
+int64_t stored_bytes(const Weight& table, int64_t rows) {
+  return rows * row_size(table.encoding, table.columns).total();
+}
+
+void write_stored(const Weight& table, int64_t id, int64_t place, uint8_t* rows) {
+  copy_row(table, 0, id, rows + stored_bytes(table, place));
 }
 
 }  // namespace
 
-StepInput::StepInput(uint8_t* base, const Program& program, const Plan& plan)
-    : base_(base), program_(&program), bucket_(plan.bucket) {
+const RowPacking kStoredRows{stored_bytes, write_stored};
+
+StepInput::StepInput(uint8_t* base, const Program& program, const Plan& plan,
+                     const RowPacking& packing)
+    : base_(base), program_(&program), packing_(packing), bucket_(plan.bucket) {
   const Graph& graph = program.graph;
   const int spans = std::min(program.capacity.spans, bucket_.tokens);
   const int64_t groups = std::ssize(graph.cache_groups);
@@ -65,7 +72,7 @@ StepInput::StepInput(uint8_t* base, const Program& program, const Plan& plan)
     if (embed == nullptr || !embed->mapped) continue;
     const Weight& table = graph.weights[embed->table];
     const int rows = bucket_.rows(graph.values[embed->output].rows);
-    lookups_.push_back({&table, embed->output, memory.take(rows * row_bytes(table))});
+    lookups_.push_back({&table, embed->output, memory.take(packing.bytes(table, rows))});
   }
   capacity_ = memory.used();
 }
@@ -144,10 +151,9 @@ const uint8_t* StepInput::look_up(const Lookup& lookup, const Batch& batch,
                                   const int32_t* previous_draws, int threads) const {
   const Rows kind = program_->graph.values[lookup.value].rows;
   const int rows = batch.rows(kind);
-  const int64_t bytes = row_bytes(*lookup.table);
   const auto copy = [&](int64_t row, int) {
     const int32_t entry = batch.tokens[batch.token_of(kind, static_cast<int>(row))];
-    copy_row(*lookup.table, 0, resolve_token(entry, previous_draws), lookup.rows + row * bytes);
+    packing_.write(*lookup.table, resolve_token(entry, previous_draws), row, lookup.rows);
   };
   // Most rows cost a page fault, so a long prompt is worth starting threads for.
   constexpr int kRowsForAThread = 512;
@@ -156,13 +162,13 @@ const uint8_t* StepInput::look_up(const Lookup& lookup, const Batch& batch,
   } else {
     for (int row = 0; row < rows; ++row) copy(row, 0);
   }
-  return lookup.rows + rows * bytes;
+  return lookup.rows + packing_.bytes(*lookup.table, rows);
 }
 
-int64_t step_capacity(const Program& program) {
+int64_t step_capacity(const Program& program, const RowPacking& packing) {
   int64_t bytes = 0;
   for (const Plan& plan : program.plans)
-    bytes = std::max(bytes, StepInput(nullptr, program, plan).capacity());
+    bytes = std::max(bytes, StepInput(nullptr, program, plan, packing).capacity());
   return bytes;
 }
 

@@ -10,10 +10,20 @@
 
 namespace quern {
 
+/// How the rows that a step looks up in a mapped table lie on the device.
+struct RowPacking {
+  int64_t (*bytes)(const Weight& table, int64_t rows);
+  /// Writes row `id` of the table as row `place` of `rows`.
+  void (*write)(const Weight& table, int64_t id, int64_t place, uint8_t* rows);
+};
+/// As `copy_row` writes them.
+extern const RowPacking kStoredRows;
+
 /// Where the parts of one plan's batches lie when their bytes start at `base`.
 class StepInput {
  public:
-  StepInput(uint8_t* base, const Program& program, const Plan& plan);
+  StepInput(uint8_t* base, const Program& program, const Plan& plan,
+            const RowPacking& packing = kStoredRows);
 
   const Step& step() const { return step_; }
   /// The rows of a mapped table, looked up for the value that they become.
@@ -39,6 +49,7 @@ class StepInput {
 
   uint8_t* base_;
   const Program* program_;
+  RowPacking packing_;
   Bucket bucket_;
   Step step_;
   std::vector<Lookup> lookups_;
@@ -47,6 +58,6 @@ class StepInput {
 };
 
 /// The most bytes that a batch of any plan takes.
-int64_t step_capacity(const Program& program);
+int64_t step_capacity(const Program& program, const RowPacking& packing = kStoredRows);
 
 }  // namespace quern

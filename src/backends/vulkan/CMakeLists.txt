@@ -5,6 +5,13 @@ include(shaders.cmake)
 quern_shader(read_all read_all.comp)
 
 # Products.
+foreach(name embed find_peaks list_blocks matvec plain_gemm round_rows route sorted_rows sum_splits)
+  quern_shader(${name} ${name}.comp)
+endforeach()
+quern_shader(integer_matvec matvec.comp -DINTEGER_DOT)
+quern_shader(bf16_gemm subgroup_gemm.comp -DBF16)
+quern_shader(f16_gemm subgroup_gemm.comp)
+quern_shader(workgroup_gemm workgroup_gemm.comp --target-env=vulkan1.3)
 
 # Attention, the sampler and the other ops.
 foreach(name convolve map moments normalize odds pool prepare_heads row_attention sampler)
@@ -37,6 +44,11 @@ add_library(quern-vulkan MODULE
   vma.cpp
   workspace.cpp
 
+  experts.cpp
+  gemm.cpp
+  matrix.cpp
+  matvec.cpp
+  product.cpp
   products.cpp
   weights.cpp
 

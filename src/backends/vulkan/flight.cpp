@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/vulkan/matrix.h"
+
 namespace quern::vulkan {
 namespace {
 
@@ -32,13 +34,13 @@ Flight::Flight(Context& context, const Program& program, const Workspace& worksp
     : context_(context),
       program_(program),
       workspace_(workspace),
-      step_(context, step_capacity(program), Buffer::Kind::download),
+      step_(context, step_capacity(program, kPackedRows), Buffer::Kind::download),
       tokens_(context, bytes_for_draws<int32_t>(program), Buffer::Kind::download),
       odds_(context, bytes_for_draws<Odds>(program), Buffer::Kind::download),
       opening_(context),
       mapped_rows_(context),
       closing_(context) {
-  for (const Plan& plan : program.plans) inputs_.emplace_back(step_.host(), program, plan);
+  for (const Plan& plan : program.plans) inputs_.emplace_back(step_.host(), program, plan, kPackedRows);
 }
 
 Commands& Flight::send(int plan, const Batch& batch) {

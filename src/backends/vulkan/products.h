@@ -14,4 +14,9 @@ std::optional<std::string> refuses_product(const Device& device, const Graph& gr
 bool accepts_product(const Device& device, Fusion fusion, const Graph& graph, const Op& fused,
                      const Bucket& bucket);
 
+void add_op(Scheduler& scheduler, const op::Embed& op);
+void add_op(Scheduler& scheduler, const op::Linear& op);
+void add_op(Scheduler& scheduler, const op::Experts& op);
+void add_op(Scheduler& scheduler, const op::Filter& op);
+
 }  // namespace quern::vulkan

@@ -23,7 +23,7 @@ Scheduler::Scheduler(const Program& program, const Plan& plan, const Device& dev
       device_(device),
       workspace_(workspace),
       weights_(weights),
-      input_(workspace.step, program, plan),
+      input_(workspace.step, program, plan, kPackedRows),
       scratch_(scratch) {}
 
 Schedule Scheduler::run() {

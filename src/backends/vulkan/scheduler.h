@@ -50,7 +50,7 @@ class Scheduler {
   const Workspace& workspace() const { return workspace_; }
   WeightStore& weights() const { return weights_; }
   const Step& step() const { return input_.step(); }
-  /// The rows of a mapped table, in its own encoding, that become `value`.
+  /// The rows of a mapped table, as kPackedRows packs them, that become `value`.
   const uint8_t* mapped_rows(ValueId value) const { return input_.mapped_rows(value); }
 
   /// `part` tells an op's dispatches apart in a profile. The result lasts until the next call.

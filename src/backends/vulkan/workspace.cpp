@@ -1,5 +1,6 @@
 #include "backends/vulkan/workspace.h"
 
+#include "backends/vulkan/matrix.h"
 #include "backends/gpu/step_input.h"
 #include "backends/vulkan/attention.h"
 
@@ -14,7 +15,7 @@ Heaps::Heaps(const Device& device)
 
 Workspace::Workspace(const Program& program, Heaps& heaps)
     : counters(heaps.zeroed.take<uint32_t>(kCounters)),
-      step(heaps.working.take(step_capacity(program))),
+      step(heaps.working.take(step_capacity(program, kPackedRows))),
       adjustments(heaps.working.take<Adjustment>(program.capacity.adjustments)),
       masks(heaps.working.take<uint32_t>(most_mask_words(program))),
       drawn_tokens(heaps.zeroed.take<int32_t>(program.most_rows(Rows::wanted))),

@@ -42,7 +42,7 @@ layout(push_constant) uniform Launch {
   layout(buffer_reference, std430, buffer_reference_align = alignment) buffer Name { \
     Element at[]; \
   }; \
-  layout(buffer_reference, std430, buffer_reference_align = alignment) restrict readonly \
+  layout(buffer_reference, std430, buffer_reference_align = alignment) readonly \
   buffer Const##Name { \
     Element at[]; \
   }
