@@ -19,6 +19,8 @@ foreach(name convolve map moments normalize odds pool prepare_heads row_attentio
 endforeach()
 quern_shader(plain_attention tiled_attention.comp)
 quern_shader(cooperative_attention tiled_attention.comp -DCOOPERATIVE)
+quern_shader(direct_attention tiled_attention.comp -DCOOPERATIVE -DDIRECT --target-env=vulkan1.3)  # KNOB
+quern_shader(workgroup_attention workgroup_attention.comp --target-env=vulkan1.3)  # KNOB
 
 quern_embed_shaders(shader_table)
 

@@ -5,6 +5,9 @@
 #ifdef COOPERATIVE
 #extension GL_EXT_bfloat16 : require
 #extension GL_KHR_cooperative_matrix : require
+#ifdef DIRECT
+#extension GL_NV_cooperative_matrix2 : require
+#endif
 #extension GL_KHR_memory_scope_semantics : require
 #endif
 #include "backends/vulkan/shaders/common.glsl"
@@ -30,7 +33,11 @@ const uint kFetches = (kTileKeys * kPartChunks + kThreads - 1) / kThreads;
 // In chunks. Odd pitches spread the rows over the banks.
 const uint kStagePitch = kPartChunks + 1;
 const uint kStageChunks = kTileKeys * kStagePitch;
+#ifdef DIRECT
+const uint kWeightPitch = kN / 8 + 1;
+#else
 const uint kWeightPitch = kTileKeys / 8 + 1;
+#endif
 
 // Keys and values take turns in two stages: one is read while the next is fetched into registers.
 shared uvec4 stages[2 * kStageChunks];
@@ -168,7 +175,9 @@ void weigh_scores(float scale) {
   EACH(strip, kStrips) EACH(j, kKeyFragments) {
     const uint at = strip * kKeyFragments + j;
     EACH_ELEMENT(i) scores[at][i] = exp2(fma(scores[at][i], scale, -reference[strip][i]));
+#ifndef DIRECT
     store_weights(first_row(strip), j * kN, scores[at]);
+#endif
   }
 }
 
@@ -176,7 +185,11 @@ void sum_values() {
   DEPTH_LOOP for (uint key = 0; key < kTileKeys; key += kK) {
     Left left[kStrips];
     EACH(strip, kStrips) {
+#ifdef DIRECT
+      left[strip] = Left(scores[strip * kKeyFragments + key / kK]);
+#else
       left[strip] = load_weights(first_row(strip), key);
+#endif
       total[strip] = add_row_totals(left[strip], total[strip]);
     }
     EACH(j, kSumFragments) {
