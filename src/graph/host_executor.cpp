@@ -142,8 +142,8 @@ void HostExecutor::sample(int plan, const Batch& batch) {
 double measure_host_bandwidth(int threads) {
   constexpr size_t kWords = size_t{48} << 20;  // 384 MiB
   constexpr size_t kWordsInLine = 8;
-  constexpr size_t kStreams = 4;  // one stream does not keep a core's prefetchers busy
-  constexpr size_t kWordsAhead = 256;
+  constexpr size_t kStreams = 16;  // one stream does not keep a core's prefetchers busy
+  constexpr size_t kWordsAhead = 128;
   const PageBuffer buffer((kWords + kWordsAhead) * sizeof(uint64_t));
   std::fill_n(buffer.data<uint64_t>(), kWords, 1);
   const size_t stream_words = kWords / threads / kStreams;
@@ -154,7 +154,7 @@ double measure_host_bandwidth(int threads) {
     for (size_t word = 0; word < stream_words; word += kWordsInLine) {
       for (size_t stream = 0; stream < kStreams; ++stream) {
         const uint64_t* line = first + stream * stream_words + word;
-        __builtin_prefetch(line + kWordsAhead, 0, 2);
+        __builtin_prefetch(line + kWordsAhead);
         sum += *line;
       }
     }

@@ -22,25 +22,14 @@ constexpr int kBlockTokens = 96;
 /// Every kernel's tile of tokens divides this.
 constexpr int kLargestTile = 12;
 
-/// A run of one token's activations, rounded for integer dot products.
-struct Int8Run {
-  /// One for each group of weights that the run meets.
-  struct Group {
-    int32_t start;  // what the dot product starts from, which cancels the codes' zero
-    float total;    // of the activations, which the weights' offset multiplies
-  };
-
-  int8_t values[kRun];
-  float scale;
-  float excess;  // to be added once the dot product is scaled
-  Group groups[2];
-};
+/// The most room that a run of one token's activations takes, once rounded for integer products.
+constexpr int kRoundedRunBytes = 84;
 
 /// An operand is activations in the form that a layout's kernels read: tiles of a few tokens, each
 /// stored as [run][token]. This is the room that a token takes.
 inline int64_t operand_bytes(const Layout& layout) {
   return ceil_div(layout.columns, kRun) *
-         static_cast<int64_t>(layout.scheme ? sizeof(Int8Run) : kRun * sizeof(float));
+         static_cast<int64_t>(layout.scheme ? kRoundedRunBytes : kRun * sizeof(float));
 }
 
 struct Normalization {

@@ -8,8 +8,9 @@
 // A quantized chunk holds its codes as [run][vector][word][lane], then its scales as [group][row],
 // then its offsets likewise. A word is four bytes, one for each column of a quad. Codes are cut
 // into a low field of 2, 4 or 8 bits and a high field of the rest; a field of w bits takes w words,
-// and each word stacks 8 / w quads from its low bits up. Two-level schemes store an f16 scale and
-// offset for each row, then byte steps in place of the scales and offsets.
+// and word i stacks quads i, i + w, i + 2w... from its low bits up, as GGUF does with its nibbles.
+// Two-level schemes store an f16 scale and offset for each row, then byte steps in place of the
+// scales and offsets.
 #pragma once
 
 #include <algorithm>

@@ -33,6 +33,17 @@ struct Codes {
                                 codes);
   }
 
+  /// Rewrites one vector's rows of one run with eight bits to a code.
+  template <class Packed>
+  static HWY_INLINE void write(const uint8_t* packed, uint8_t* words)
+    requires(kBits == 8)
+  {
+    HWY_UNROLL(8)
+    for (int index = 0; index < kQuadsInRun; ++index) {
+      hn::Store(Packed::quad(packed, index), kU8, words + index * kVectorBytes);
+    }
+  }
+
  private:
   // `code_value` plus kZero. FP4 is doubled to make it whole; the matrix's multiplier undoes that.
   alignas(16) static constexpr uint8_t kFp4[] = {16, 17, 18, 19, 20, 22, 24, 28,
@@ -43,9 +54,9 @@ struct Codes {
   // A quad's field of `kWidth` bits, moved to bit `kPlace` of each byte.
   template <int kWidth, int kPlace>
   static HWY_INLINE Bytes field(const uint8_t* words, int index) {
-    const Bytes word = hn::LoadU(kU8, words + index * kWidth / 8 * kVectorBytes);
+    const Bytes word = hn::LoadU(kU8, words + index % kWidth * kVectorBytes);
     if constexpr (kWidth == 8) return word;
-    const int shift = index * kWidth % 8 - kPlace;
+    const int shift = index / kWidth * kWidth - kPlace;
     auto wide = hn::BitCast(kU32, word);  // x86 cannot shift bytes
     if (shift > 0) wide = hn::ShiftRightSame(wide, shift);
     if (shift < 0) wide = hn::ShiftLeftSame(wide, -shift);
@@ -53,18 +64,6 @@ struct Codes {
            hn::Set(kU8, static_cast<uint8_t>(((1 << kWidth) - 1) << kPlace));
   }
 };
-
-/// Rewrites a chunk's codes with eight bits each, for when many tokens will read them.
-template <class Packed>
-HWY_NOINLINE void widen_codes(const uint8_t* HWY_RESTRICT packed, int runs,
-                              uint8_t* HWY_RESTRICT wide) {
-  for (int half = 0; half < 2 * runs; ++half, packed += Packed::kHalfBytes) {
-    HWY_UNROLL(8)
-    for (int quad = 0; quad < kQuadsInRun; ++quad, wide += kVectorBytes) {
-      hn::Store(Packed::quad(packed, quad), kU8, wide);
-    }
-  }
-}
 
 /// A chunk's scales and offsets as floats, for codes that are centred on their `kZero`.
 class ChunkScales {
