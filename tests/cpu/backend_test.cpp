@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <cstdlib>
 
 #include "conformance/harness.h"
 #include "conformance/networks.h"
@@ -87,6 +88,14 @@ TEST(CpuBackend, RoundingToInt8KeepsANanVisible) {
     EXPECT_TRUE(std::isnan(Loaded(*backend, scenario).run(scenario.steps[0])[0]))
         << instruction_set;
   }
+}
+
+TEST(CpuBackend, TheEnvironmentMayNameTheInstructionSet) {
+  for (const std::string& instruction_set : cpu_instruction_sets()) {
+    ::setenv("QUERN_CPU_ISA", instruction_set.c_str(), 1);
+    EXPECT_THAT(open_cpu_backend({})->description(), ::testing::StartsWith(instruction_set + ","));
+  }
+  ::unsetenv("QUERN_CPU_ISA");
 }
 
 TEST(CpuBackend, AnUnknownInstructionSetIsRefused) {

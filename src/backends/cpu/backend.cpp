@@ -54,7 +54,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> open_cpu_backend(const BackendOptions& options) {
-  return std::make_unique<CpuBackend>(*cpu::available_kernels().front(), options);
+  return open_cpu_backend(options,
+                          environment("QUERN_CPU_ISA").value_or(cpu_instruction_sets().front()));
 }
 
 std::vector<std::string> cpu_instruction_sets() {

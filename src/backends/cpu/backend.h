@@ -9,7 +9,7 @@
 
 namespace quern {
 
-/// Uses the best instruction set that this machine offers.
+/// Uses the best instruction set that this machine offers, or the one that QUERN_CPU_ISA names.
 std::unique_ptr<Backend> open_cpu_backend(const BackendOptions& options);
 
 /// The instruction sets that this build has kernels for and this machine runs, best first.
