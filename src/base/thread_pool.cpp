@@ -8,8 +8,6 @@
 namespace quern {
 namespace {
 
-// Longer than the gaps within a step, and about what waking a sleeper costs a few times over.
-constexpr std::chrono::microseconds kSpinTime(200);
 constexpr int kPausesBetweenClockReads = 64;
 
 void pause() {
@@ -20,17 +18,24 @@ void pause() {
 #endif
 }
 
-// Idle workers give way to any thread that has work; the caller of a job keeps its core.
-enum class Manners : uint8_t { give_way, keep_core };
+struct Manners {
+  std::chrono::microseconds spin_time;  // before going to sleep
+  bool gives_way;                       // to any thread that has work
+};
+
+// Longer than the gaps within a step, also when a GPU runs the ops between the jobs.
+constexpr Manners kIdleWorker = {std::chrono::microseconds(2000), true};
+// A worker that keeps the caller of a job waiting longer than this has probably lost its core.
+constexpr Manners kCaller = {std::chrono::microseconds(200), false};
 
 uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t old, Manners manners) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  const auto deadline = std::chrono::steady_clock::now() + manners.spin_time;
   do {
     for (int spin = 0; spin < kPausesBetweenClockReads; ++spin) {
       if (const uint32_t now = word; now != old) return now;
       pause();
     }
-    if (manners == Manners::give_way) std::this_thread::yield();
+    if (manners.gives_way) std::this_thread::yield();
   } while (std::chrono::steady_clock::now() < deadline);
   word.wait(old);
   return word;
@@ -79,7 +84,7 @@ void ThreadPool::run(int count, const void* work, Call call) {
   drain(0);
   ++epoch_;
   for (uint32_t joined = joined_; joined != 0;) {
-    joined = await_change(joined_, joined, Manners::keep_core);
+    joined = await_change(joined_, joined, kCaller);
   }
 }
 
@@ -96,7 +101,7 @@ void ThreadPool::drain(int thread) {
 
 void ThreadPool::serve(int thread) {
   for (uint32_t seen = 0; !stopping_;) {
-    seen = await_change(epoch_, seen, Manners::give_way);
+    seen = await_change(epoch_, seen, kIdleWorker);
     if (seen % 2 == 0) continue;
     // A job that is still open after this count has risen cannot end until it has fallen.
     ++joined_;
