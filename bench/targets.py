@@ -3,15 +3,11 @@
 
 import argparse
 import itertools
-import json
-import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
+import harness
 
 
 @dataclass(frozen=True)
@@ -68,11 +64,7 @@ WORKLOADS = {
 }
 
 
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def describe_costs(report: dict[str, Any]) -> str:
+def describe_costs(report: harness.Json) -> str:
     sizes = {"peak": report["peak_bytes"]}
     if footprint := report.get("footprint"):
         sizes |= {"weights": footprint["weights_bytes"], "cache": footprint["cache_bytes"]}
@@ -82,21 +74,18 @@ def describe_costs(report: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def measure(keys: list[str], args: argparse.Namespace) -> dict[str, Any]:
+def measure(keys: list[str], args: argparse.Namespace) -> harness.Json:
     results = {}
     device = ""
     for model, group in itertools.groupby(keys, lambda key: WORKLOADS[key].model):
-        with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
-            preset, *synth_options = model.split()
-            path = Path(folder) / (preset if "--format" in synth_options else f"{preset}.gguf")
-            output_of(args.bin / "quern-synth", preset, path, *synth_options)
+        with harness.random_model(model, args) as path:
             reports = {}  # by options, since one run may give several figures
             for key in group:
                 workload = WORKLOADS[key]
-                options = ("--device", args.device, "--json", *workload.options.split())
+                options = workload.options
                 if options not in reports:
-                    reports[options] = output_of(args.bin / "quern", "bench", path, *options)
-                report = json.loads(reports[options])
+                    reports[options] = harness.bench(path, args.device, options, args)
+                report = reports[options]
                 is_time = key.endswith(("-ms", "-seconds"))
                 results[key] = round(report[workload.figure], 3 if is_time else 1)
                 device = report["device_description"]
@@ -104,39 +93,10 @@ def measure(keys: list[str], args: argparse.Namespace) -> dict[str, Any]:
     return {"device": device, "results": results}
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("keys", nargs="*", help=f"any of {', '.join(WORKLOADS)}; all by default")
-    parser.add_argument(
-        "--bin",
-        type=Path,
-        default=ROOT / "build/release/bin",
-        help="the folder with quern and quern-synth",
-    )
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument(
-        "--scratch", type=Path, default=Path("/dev/shm"), help="holds one model at a time"
-    )
-    parser.add_argument("--commit", help="what the programs were built from; HEAD by default")
-    parser.add_argument("--out", type=Path, help="standard output by default")
-    args = parser.parse_args()
-    if unknown := [key for key in args.keys if key not in WORKLOADS]:
-        parser.error(f"unknown workload {unknown[0]}; there are {', '.join(WORKLOADS)}")
-    return args
-
-
 def main() -> None:
-    args = parse_arguments()
-    keys = [key for key in WORKLOADS if key in args.keys or not args.keys]
-    try:
-        commit = args.commit or output_of("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-        text = json.dumps({"commit": commit, **measure(keys, args)}, indent=2) + "\n"
-    except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"targets.py: {error}")
-    if args.out:
-        args.out.write_text(text)
-    else:
-        sys.stdout.write(text)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    harness.run(parser, WORKLOADS, measure, scratch=Path("/dev/shm"))
 
 
 if __name__ == "__main__":
