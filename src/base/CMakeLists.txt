@@ -10,11 +10,12 @@ quern_library(base
   npy_writer.cpp
   output_file.cpp
   page_buffer.cpp
-  subprocess.cpp
+  processor.cpp
   repacking.cpp
   resident_memory.cpp
   row_writer.cpp
   sockets.cpp
+  subprocess.cpp
   system.cpp
   terminal.cpp
   thread_pool.cpp

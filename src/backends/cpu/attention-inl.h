@@ -1,4 +1,4 @@
-// Attention with a running softmax: over the cache a page at a time, or over a few rows.
+// Attention with a running softmax: over the cache a segment at a time, or over a few rows.
 #if defined(QUERN_CPU_ATTENTION_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef QUERN_CPU_ATTENTION_INL_H
 #undef QUERN_CPU_ATTENTION_INL_H
@@ -7,33 +7,42 @@
 #endif
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
+#include <span>
 #include <utility>
 
-#include "backends/cpu/float-inl.h"
+#include "backends/cpu/cache-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
 
-inline void clear_partials(const HeadLayout& head, int count, float* partials) {
-  std::fill_n(partials, count * head.partial_floats(), 0.0F);
-  for (int i = 0; i < count; ++i) {
-    partials[i * head.partial_floats() + head.largest_index()] =
-        std::numeric_limits<float>::lowest();
-  }
+/// What two partial results are multiplied by to be added, given the largest score of each. Where
+/// either has seen no key, their sum is the other exactly.
+struct Decays {
+  HWY_INLINE Decays(Floats earlier_largest, Floats later_largest)
+      : largest(hn::Max(earlier_largest, later_largest)),
+        earlier(small_power_of_two(earlier_largest - largest)),
+        later(small_power_of_two(later_largest - largest)) {}
+
+  Floats largest;
+  Floats earlier;
+  Floats later;
+};
+
+HWY_INLINE void blend(float* sums, float decay, Floats later, float later_decay) {
+  const Floats kept = hn::LoadU(kF32, sums) * splat(decay);
+  hn::StoreU(hn::MulAdd(later, splat(later_decay), kept), kF32, sums);
 }
 
-// Where either side has seen no key, this gives the other side exactly.
 inline void merge(const HeadLayout& head, const float* later, float* partial) {
   const int end = head.largest_index();
-  const float largest = std::max(partial[end], later[end]);
-  const Floats decay = power_of_two(splat(partial[end] - largest));
-  const Floats later_decay = power_of_two(splat(later[end] - largest));
+  const Decays decays(splat(partial[end]), splat(later[end]));
   for (int i = 0; i < end; i += kLanes) {
-    const Floats kept = hn::LoadU(kF32, partial + i) * decay;
-    hn::StoreU(hn::MulAdd(hn::LoadU(kF32, later + i), later_decay, kept), kF32, partial + i);
+    blend(partial + i, hn::GetLane(decays.earlier), hn::LoadU(kF32, later + i),
+          hn::GetLane(decays.later));
   }
-  partial[end] = largest;
+  partial[end] = hn::GetLane(decays.largest);
 }
 
 inline void conclude(const HeadLayout& head, const float* partial, float sink, float* out) {
@@ -44,145 +53,228 @@ inline void conclude(const HeadLayout& head, const float* partial, float sink, f
   }
 }
 
-/// A tile of a job's queries.
+/// A tile of a job's queries, which takes one segment after another through `open`, `score`,
+/// `weigh`, `mix` and `close`. Keys are numbered from the segment's start.
+template <class Page>
 class QueryTile {
  public:
-  QueryTile(const AttentionJob& job, int first)
-      : job_(job),
-        first_(job.first_query + first),
-        count_(std::min(kFloatTile, job.query_count - first)),
-        operand_(reinterpret_cast<Element*>(job.operand + first * round_up(job.head.size, kRun))),
-        partials_(job.segment + first * job.head.partial_floats()) {}
-
-  /// The calls to `Prefetcher::step` that a whole page makes.
-  static int steps(const HeadLayout& head) {
-    return kPageSize / kPanelRows * Product::steps(head.size) +
-           head.padded_size() / kPanelRows * Product::steps(kPageSize);
-  }
-
-  void begin() const {
-    const int size = job_.head.size;
+  void begin(const AttentionJob& job, int first) {
+    const HeadLayout& head = job.head;
+    const int width = round_up(head.size, kRun);
+    job_ = &job;
+    count_ = std::min(kFloatTile, job.query_count - first);
+    queries_ = reinterpret_cast<Element*>(job.operand + first * width);
+    scores_ = job.scores + first * kSegmentKeys;
+    mixed_ = job.segment + first * width;
+    partials_ = job.partials + first * head.partial_floats();
+    std::fill_n(partials_, count_ * head.partial_floats(), 0.0F);
+    std::ranges::fill(largest_, kNoScore);
+    std::ranges::fill(peaks_, kNoScore);
     for (int i = 0; i < count_; ++i) {
-      const int query = first_ + i;
-      const float* values =
-          job_.queries + query / job_.group * job_.query_stride + query % job_.group * size;
-      write_row(ScaledRow(values, size, job_.scale), count_, i, operand_);
+      const auto [row, member] = std::div(job.first_query + first + i, job.group);
+      const float* query = job.queries + row * job.query_stride + member * head.size;
+      write_row(ScaledRow(query, head.size, job.scale), count_, i, queries_);
+      sights_[i] = job.sights[row];
     }
   }
 
-  /// Takes in the page whose first slot is at position `origin`.
-  void add_page(const uint16_t* page, int origin, Prefetcher& prefetcher) const {
-    const Slots slots = {visible(first_ / job_.group, origin).first,
-                         visible((first_ + count_ - 1) / job_.group, origin).end};
-    if (slots.first >= slots.end) return;
-    const HeadLayout& head = job_.head;
+  /// Starts the segment whose first position is `origin`.
+  void open(int origin) {
+    origin_ = origin;
+    keys_ = {visible(0).first / kRun * kRun, visible(count_ - 1).end};
+  }
 
-    HWY_ALIGN float scores[kFloatTile * kPageSize];
-    std::fill_n(scores, count_ * kPageSize, 0.0F);
-    for (int panel = slots.first / kPanelRows; panel * kPanelRows < slots.end; ++panel) {
-      multiply(page + panel * head.key_panel_elements(), operand_, head.size,
-               scores + panel * kPanelRows, kPageSize, prefetcher);
+  /// `next` has its turn after this tile.
+  void score(const uint8_t* page, int first_key, const QueryTile& next, Prefetcher& ahead) const {
+    const auto [first, end] = keys_in_page(first_key);
+    for (int key = first; key < end; key += kPanelRows) {
+      const Work work{.activations = queries_,
+                      .next = key + kPanelRows < end ? queries_ : next.queries_,
+                      .columns = job_->head.size,
+                      .sums = scores_ + tile_index(count_, 0, key),
+                      .fresh = true};
+      run_tile<FloatProduct<kRun>, kFloatTile>(
+          count_, Page::keys(job_->head, page, key - first_key), work, ahead);
     }
-    HWY_ALIGN Element weights[kFloatTile * kPageSize];
-    for (int i = 0, row = first_ / job_.group, member = first_ % job_.group; i < count_; ++i) {
-      weigh(i, scores + i * kPageSize, visible(row, origin), weights);
-      if (++member < job_.group) continue;
-      member = 0;
-      ++row;
+  }
+
+  /// Turns scores into weights, relative to each query's largest in the segment.
+  void weigh() {
+    if (sees_nothing()) return;
+    hide_unseen();
+    Floats folded[kFloatTile];
+    std::fill_n(folded, count_, splat(kNoScore));
+    fold_scores(folded, [](Floats scores, int /*query*/, int /*index*/, Floats peak)
+                            HWY_ATTR { return hn::Max(peak, scores); });
+    for (int query = 0; query < count_; ++query) {
+      peaks_[query] = hn::ReduceMax(kF32, folded[query]);
+      totals_[query] = hn::Zero(kF32);
     }
-    // Slots past the last one in sight may be stale, and even a weight of zero would spread a NaN.
+    fold_scores(totals_,
+                [this, to = weights()](Floats scores, int query, int index, Floats total) HWY_ATTR {
+                  const Floats weight = small_power_of_two(scores - splat(peaks_[query]));
+                  store_activations(weight, to + index);
+                  return total + weight;
+                });
+  }
+
+  // Slots past the last one in sight may be stale, and even a weight of zero would spread a NaN.
+  void mix(const uint8_t* page, int first_key, const QueryTile& next, Prefetcher& ahead) const {
+    const auto [first, end] = keys_in_page(first_key);
+    if (first >= end) return;
+    const HeadLayout& head = job_->head;
+    Work work{.activations = weights() + first * count_,
+              .next = next.weights() + (next.scores_ > scores_ ? first : end) * next.count_,
+              .columns = end - first,
+              .fresh = first == keys_.first};
     for (int row = 0; row < head.size; row += kPanelRows) {
-      multiply(page + head.key_elements() + row * kPageSize, weights, slots.end, partials_ + row,
-               head.partial_floats(), prefetcher);
+      const auto panel = Page::values(head, page, row).from(first - first_key);
+      work.sums = mixed_ + tile_index(count_, 0, row);
+      if (row + kLanes < head.size) {
+        run_tile<FloatProduct<kRun>, kFloatTile>(count_, panel, work, ahead);
+      } else {
+        run_tile<FloatProduct<kRun, 1>, kFloatTile>(count_, panel, work, ahead);
+      }
+    }
+  }
+
+  /// Takes the segment into the job's results, as `merge` would.
+  void close() {
+    if (sees_nothing()) return;
+    HWY_ALIGN float earlier[kPaddedTile];
+    HWY_ALIGN float later[kPaddedTile];
+    for (int i = 0; i < count_; i += kLanes) {
+      const Decays decays(hn::LoadU(kF32, largest_ + i), hn::LoadU(kF32, peaks_ + i));
+      hn::StoreU(decays.largest, kF32, largest_ + i);
+      hn::Store(decays.earlier, kF32, earlier + i);
+      hn::Store(decays.later, kF32, later + i);
+    }
+    const HeadLayout head = job_->head;
+    for (int query = 0, count = count_; query < count; ++query) {
+      float* partial = partials_ + query * head.partial_floats();
+      const float* mixed = mixed_ + query * kRun;
+      for (int first = 0; first < head.size; first += kRun, mixed += count * kRun) {
+        HWY_UNROLL(8)
+        for (int i = 0; i < kRun; i += kLanes) {
+          if (first + i >= head.size) break;
+          blend(partial + first + i, earlier[query], hn::Load(kF32, mixed + i), later[query]);
+        }
+      }
+      blend(partial + head.total_index(), earlier[query], totals_[query], later[query]);
+    }
+  }
+
+  void end() const {
+    for (int query = 0; query < count_; ++query) {
+      partials_[query * job_->head.partial_floats() + job_->head.largest_index()] = largest_[query];
     }
   }
 
  private:
-  using Product = FloatProduct<Type::bf16>;
-  using Element = Activation<Type::bf16>;
-  static constexpr int kVectorsInPage = kPageSize / kLanes;
+  using Element = typename Page::Element;
+  using Work = TileWork<Element>;
+  static constexpr int kPaddedTile = round_up(kFloatTile, kLanes);
+  static constexpr float kNoScore = std::numeric_limits<float>::lowest();
 
-  struct Slots {
-    int first;
-    int end;
-  };
+  Element* weights() const { return reinterpret_cast<Element*>(scores_); }
+  bool sees_nothing() const { return keys_.first >= keys_.end; }
 
-  float* partial(int query) const { return partials_ + query * job_.head.partial_floats(); }
-
-  // The slots of a page that one row of queries sees.
-  Slots visible(int row, int origin) const {
-    const int first = std::max(job_.sights[row].first, job_.keys.first);
-    const int end = std::min(job_.sights[row].end, job_.keys.end);
-    return {std::clamp(first - origin, 0, kPageSize), std::clamp(end - origin, 0, kPageSize)};
+  KeyRange visible(int query) const {
+    return {std::clamp(sights_[query].first - origin_, 0, kSegmentKeys),
+            std::clamp(sights_[query].end - origin_, 0, kSegmentKeys)};
+  }
+  KeyRange keys_in_page(int first_key) const {
+    return {std::max(keys_.first, first_key), std::min(keys_.end, first_key + kPageSize)};
   }
 
-  void multiply(const uint16_t* panel, const Element* tile, int columns, float* sums, int stride,
-                Prefetcher& prefetcher) const {
-    run_tile<Product, kFloatTile>(count_, reinterpret_cast<const uint8_t*>(panel), tile, columns,
-                                  sums, stride, prefetcher);
-  }
-
-  // Turns one query's scores into weights relative to the largest score so far.
-  HWY_INLINE void weigh(int query, float* scores, Slots slots, Element* weights) const {
-    constexpr float kHidden = -std::numeric_limits<float>::infinity();
-    std::fill(scores, scores + slots.first, kHidden);
-    std::fill(scores + slots.end, scores + kPageSize, kHidden);
-    float* sums = partial(query);
-    float& largest = sums[job_.head.largest_index()];
-    Floats peak = hn::Load(kF32, scores);
-    HWY_UNROLL(4)
-    for (int i = 1; i < kVectorsInPage; ++i)
-      peak = hn::Max(peak, hn::Load(kF32, scores + i * kLanes));
-    if (!hn::AllFalse(kF32, peak > splat(largest))) {
-      const float previous = std::exchange(largest, hn::ReduceMax(kF32, peak));
-      const Floats decay = power_of_two(splat(previous - largest));
-      for (int i = 0; i < job_.head.largest_index(); i += kLanes) {
-        hn::StoreU(hn::LoadU(kF32, sums + i) * decay, kF32, sums + i);
+  // Passes each vector of scores, in the order in which they lie, into its query's state.
+  HWY_INLINE void fold_scores(Floats* states, const auto& fold) const {
+    const float* scores = scores_;
+    const int count = count_;
+    for (int at = keys_.first * count, end = round_up(keys_.end, kRun) * count; at < end;) {
+      for (int query = 0; query < count; ++query, at += kRun) {
+        Floats state = states[query];
+        HWY_UNROLL(8)
+        for (int i = 0; i < kRun; i += kLanes) {
+          state = fold(hn::Load(kF32, scores + at + i), query, at + i, state);
+        }
+        states[query] = state;
       }
     }
-    const Floats reference = splat(largest);
-    Floats total = hn::LoadU(kF32, sums + job_.head.total_index());
-    HWY_UNROLL(4)
-    for (int slot = 0; slot < kPageSize; slot += kLanes) {
-      const Floats weight = power_of_two(hn::Load(kF32, scores + slot) - reference);
-      store_activations(weight, weights + tile_index(count_, query, slot));
-      total = total + weight;
-    }
-    hn::StoreU(total, kF32, sums + job_.head.total_index());
   }
 
-  const AttentionJob& job_;
-  int first_;
+  void hide_unseen() const {
+    const int end = round_up(keys_.end, kRun);
+    if (visible(count_ - 1).first == keys_.first && visible(0).end == end) return;
+    for (int query = 0; query < count_; ++query) {
+      const KeyRange seen = visible(query);
+      for (const KeyRange unseen : {KeyRange{keys_.first, seen.first}, {seen.end, end}}) {
+        for (int key = std::max(unseen.first, keys_.first); key < std::min(unseen.end, end);
+             ++key) {
+          scores_[tile_index(count_, query, key)] = -std::numeric_limits<float>::infinity();
+        }
+      }
+    }
+  }
+
+  Floats totals_[kFloatTile];   // of the segment's weights
+  float peaks_[kPaddedTile];    // the largest scores in the segment
+  float largest_[kPaddedTile];  // and in those before it
+  KeyRange sights_[kFloatTile];
+  const AttentionJob* job_;
   int count_;
-  Element* operand_;
+  // Tiles:
+  Element* queries_;
+  float* scores_;  // with a column for each key; weights take their place
+  float* mixed_;   // the segment's values, weighted and summed
   float* partials_;
+  int origin_;
+  KeyRange keys_;  // that any of the queries sees, from the start of a run
 };
 
-// Moves what the segment at hand has gathered into the job's results.
-inline void close_segment(const AttentionJob& job) {
-  const int floats = job.head.partial_floats();
-  for (int i = 0; i < job.query_count; ++i) {
-    merge(job.head, job.segment + i * floats, job.partials + i * floats);
+// All tiles score a page, or mix its values, while it is in the first cache and the next is
+// fetched.
+template <class Page>
+void attend_segment(const AttentionJob& job, int origin, std::span<QueryTile<Page>> tiles) {
+  const auto page_at = [&](int position) {
+    return job.cache +
+           job.pages[position / kPageSize - job.keys.first / kPageSize] * job.page_stride;
+  };
+  const int first = std::max(origin, job.keys.first / kPageSize * kPageSize);
+  const int end = std::min(origin + kSegmentKeys, job.keys.end);
+  const int count = static_cast<int>(tiles.size());
+  const int steps = count * kPageSize / kPanelRows * ceil_div(job.head.size, kRun);
+  const int half = job.head.values_at(0);
+  // `offset` is where in a page the pass reads, and `then` is what is read after it.
+  const auto pass = [&](auto take, int offset, const uint8_t* then) {
+    for (int at = first; at < end; at += kPageSize) {
+      Prefetcher ahead(at + kPageSize < end ? page_at(at + kPageSize) + offset : then, half, steps);
+      for (int i = 0; i < count; ++i) {
+        (tiles[i].*take)(page_at(at), at - origin, tiles[i + 1 < count ? i + 1 : 0], ahead);
+      }
+    }
+  };
+  for (auto& tile : tiles) tile.open(origin);
+  pass(&QueryTile<Page>::score, 0, page_at(first) + half);
+  for (auto& tile : tiles) tile.weigh();
+  pass(&QueryTile<Page>::mix, half, page_at(end < job.keys.end ? end : first));
+  for (auto& tile : tiles) tile.close();
+}
+
+template <class Page>
+void attend_pages(const AttentionJob& job) {
+  QueryTile<Page> room[kBlockQueries / kFloatTile];
+  const std::span tiles(room, ceil_div(job.query_count, kFloatTile));
+  for (int i = 0; i < std::ssize(tiles); ++i) tiles[i].begin(job, i * kFloatTile);
+  for (int origin = job.keys.first / kSegmentKeys * kSegmentKeys; origin < job.keys.end;
+       origin += kSegmentKeys) {
+    attend_segment(job, origin, tiles);
   }
-  clear_partials(job.head, job.query_count, job.segment);
+  for (const auto& tile : tiles) tile.end();
 }
 
 inline void attend(const AttentionJob& job) {
-  for (int first = 0; first < job.query_count; first += kFloatTile) QueryTile(job, first).begin();
-  clear_partials(job.head, job.query_count, job.partials);
-  clear_partials(job.head, job.query_count, job.segment);
-  const int steps = ceil_div(job.query_count, kFloatTile) * QueryTile::steps(job.head);
-  const int32_t* page = job.pages;
-  for (int origin = job.keys.first / kPageSize * kPageSize; origin < job.keys.end;
-       origin += kPageSize, ++page) {
-    const bool last = origin + kPageSize >= job.keys.end;
-    Prefetcher prefetcher(job.cache + page[last ? 0 : 1] * job.page_stride, 2 * job.head.elements(),
-                          steps);
-    for (int first = 0; first < job.query_count; first += kFloatTile) {
-      QueryTile(job, first).add_page(job.cache + *page * job.page_stride, origin, prefetcher);
-    }
-    if (last || (origin + kPageSize) % kSegmentKeys == 0) close_segment(job);
-  }
+  (job.head.q8 ? attend_pages<Q8Page> : attend_pages<Bf16Page>)(job);
 }
 
 inline void attend_nearby(const NearbyJob& job) {

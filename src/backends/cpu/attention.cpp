@@ -16,13 +16,15 @@ int64_t most_shared_segments(const Setup& setup) {
                   int64_t{capacity.page_entries} * kPageSize / kSegmentKeys + 2 * capacity.spans);
 }
 
+// Whole sequences keep nothing from one layer to the next, so they have no memory to save.
 HeadLayout head_layout(const Setup& setup, const Cache& cache) {
-  return {cache.head_size, 2 * setup.kernels.lanes};
+  return {cache.head_size, 2 * setup.kernels.lanes,
+          setup.cache == CacheFormat::q8 && !setup.graph().whole_sequences};
 }
 
 int64_t bytes_of(const Setup& setup, const Cache& cache) {
   return int64_t{setup.program.pages_of(cache)} * cache.kv_heads *
-         head_layout(setup, cache).elements() * int64_t{sizeof(uint16_t)};
+         head_layout(setup, cache).bytes();
 }
 
 int64_t operand_floats(const HeadLayout& head) {
@@ -32,7 +34,7 @@ int64_t operand_floats(const HeadLayout& head) {
 int64_t thread_floats(const Setup& setup) {
   return setup.largest<op::Attention>([&](const op::Attention& op) {
     const HeadLayout head = head_layout(setup, setup.graph().caches[op.cache]);
-    return operand_floats(head) + 2 * kBlockQueries * head.partial_floats();
+    return 2 * operand_floats(head) + kBlockQueries * (kSegmentKeys + head.partial_floats());
   });
 }
 
@@ -67,10 +69,10 @@ struct Attender::Call {
   HeadLayout head;
   int kv_heads;
   int group;
-  uint16_t* cache;
+  uint8_t* cache;
   Rows query_rows;
 
-  int64_t page_stride() const { return int64_t{kv_heads} * head.elements(); }
+  int64_t page_stride() const { return int64_t{kv_heads} * head.bytes(); }
   int64_t width() const { return int64_t{kv_heads} * group * head.size; }
   const int32_t* page_of(int64_t span, int position) const {
     return &table.pages[table.origins[span] + position / kPageSize];
@@ -113,7 +115,7 @@ void Attender::run(const op::Attention& op, const Batch& batch, const Values& va
                   head_layout(setup_, cache),
                   cache.kv_heads,
                   heads_of(setup_.graph(), op) / cache.kv_heads,
-                  caches_[op.cache].data<uint16_t>(),
+                  caches_[op.cache].data(),
                   setup_.graph().values[op.output].rows};
   if (op.relative_keys) {
     return pool_.run(batch.rows(call.query_rows), [&](int row, int) { attend_nearby(call, row); });
@@ -149,29 +151,20 @@ void Attender::attend_nearby(const Call& call, int row) const {
   }
 }
 
+// Neighbouring slots share cache lines, so the first row of a run stores the rest of it too.
 void Attender::store(const Call& call, int row) const {
   const int index = call.batch.span_of(row);
   const Span& span = call.batch.spans[index];
   const int position = span.position + row - span.first_row;
-  const int slot = position % kPageSize;
-  // Values are read in pairs of slots, so the last must not be paired with a stale one.
-  const bool unpaired = slot % 2 == 0 && row + 1 == span.first_row + span.count;
-  const HeadLayout head = call.head;
-  const int rows = head.panel_rows;
-  uint16_t* page = call.cache + *call.page_of(index, position) * call.page_stride();
-  for (int kv_head = 0; kv_head < call.kv_heads; ++kv_head, page += head.elements()) {
-    const int64_t source = (int64_t{row} * call.kv_heads + kv_head) * head.size;
-    uint16_t* keys =
-        page + slot / rows * head.key_panel_elements() + bf16_index(rows, slot % rows, 0);
-    for (int i = 0; i < head.size; ++i)
-      keys[bf16_index(rows, 0, i)] = to_bf16(call.values.key[source + i]);
-    for (int first = 0; first < head.size; first += rows) {
-      uint16_t* values = page + head.key_elements() + first * kPageSize;
-      for (int i = 0; i < std::min(rows, head.size - first); ++i) {
-        uint16_t* element = values + bf16_index(rows, i, slot);
-        element[0] = to_bf16(call.values.value[source + first + i]);
-        if (unpaired) element[1] = 0;
-      }
+  if (position % kRun != 0 && row > span.first_row) return;
+  const int count = std::min(kRun - position % kRun, span.first_row + span.count - row);
+  const HeadLayout& head = call.head;
+  uint8_t* page = call.cache + *call.page_of(index, position) * call.page_stride();
+  for (int kv_head = 0; kv_head < call.kv_heads; ++kv_head, page += head.bytes()) {
+    for (int i = 0; i < count; ++i) {
+      const int64_t source = (int64_t{row + i} * call.kv_heads + kv_head) * head.size;
+      setup_.kernels.remember(head, call.values.key + source, call.values.value + source,
+                              position % kPageSize + i, page);
     }
   }
 }
@@ -230,9 +223,9 @@ void Attender::plan_block(const Call& call, Task block, bool lone, std::span<flo
 
 void Attender::attend(const Call& call, const Task& task, int thread) const {
   float* operand = scratch_.data<float>() + thread * thread_floats_;
-  float* segment = operand + operand_floats(call.head);
-  float* partials =
-      task.shares > 1 ? task.partials : segment + kBlockQueries * call.head.partial_floats();
+  float* scores = operand + operand_floats(call.head);
+  float* segment = scores + kBlockQueries * kSegmentKeys;
+  float* partials = task.shares > 1 ? task.partials : segment + operand_floats(call.head);
   setup_.kernels.attend({.head = call.head,
                          .queries = call.values.query + call.origin(task),
                          .query_stride = call.width(),
@@ -243,9 +236,10 @@ void Attender::attend(const Call& call, const Task& task, int thread) const {
                          .scale = call.op.scale * kLog2E,
                          .keys = task.keys,
                          .pages = call.page_of(task.span, task.keys.first),
-                         .cache = call.cache + task.kv_head * call.head.elements(),
+                         .cache = call.cache + task.kv_head * call.head.bytes(),
                          .page_stride = call.page_stride(),
                          .operand = operand,
+                         .scores = scores,
                          .segment = segment,
                          .partials = partials});
   if (task.shares == 1) finish(call, task, partials);

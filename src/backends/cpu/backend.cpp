@@ -15,7 +15,8 @@ class CpuBackend final : public Backend {
   CpuBackend(const cpu::Kernels& kernels, const BackendOptions& options)
       : kernels_(kernels),
         threads_(options.threads > 0 ? options.threads : default_thread_count()),
-        keep_f32_(options.keep_f32) {}
+        keep_f32_(options.keep_f32),
+        cache_(options.cache) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -43,12 +44,13 @@ class CpuBackend final : public Backend {
 
  private:
   cpu::Setup setup(const Program& program) const {
-    return {program, kernels_, threads_, keep_f32_};
+    return {program, kernels_, threads_, keep_f32_, cache_};
   }
 
   const cpu::Kernels& kernels_;
   int threads_;
   bool keep_f32_;
+  CacheFormat cache_;
 };
 
 }  // namespace

@@ -31,16 +31,27 @@ void Convolution::run(const float* strip, int tokens, int token, float* out) con
 
 void Convolution::add_line(const float* line, const float* taps, float* out) const {
   const StripKernel::Axis& axis = shape_.columns;
-  for (int column = 0; column < columns_; ++column, out += channels_out_) {
-    const int start = column * axis.stride - axis.before;
-    const int end = std::min(axis.taps, axis.size - start);
-    for (int tap = std::max(-start, 0); tap < end; ++tap) {
-      const std::span in(line + (start + tap) * channels_in_, channels_in_);
-      if (shape_.depthwise) {
-        kernels_.add_product(out, in.data(), taps + tap * tap_floats_, channels_out_, out);
-      } else {
-        kernels_.add_rows(in, taps + tap * tap_floats_, channels_out_, out);
+  for (int tap = 0; tap < axis.taps; ++tap, taps += tap_floats_) {
+    // The output's columns for which this tap lies inside the line.
+    const int shift = tap - axis.before;
+    const int first = ceil_div(std::max(-shift, 0), axis.stride);
+    const int end = std::min(columns_, ceil_div(axis.size - shift, axis.stride));
+    const auto input_of = [&](int column) {
+      return line + (column * axis.stride + shift) * channels_in_;
+    };
+    if (shape_.depthwise) {
+      for (int column = first; column < end; ++column) {
+        float* pixel = out + column * channels_out_;
+        kernels_.add_product(pixel, input_of(column), taps, channels_out_, pixel);
       }
+    } else if (first < end) {
+      kernels_.add_tap({.pixels = end - first,
+                        .inputs = channels_in_,
+                        .outputs = channels_out_,
+                        .input = input_of(first),
+                        .input_stride = axis.stride * channels_in_,
+                        .weights = taps,
+                        .output = out + first * channels_out_});
     }
   }
 }

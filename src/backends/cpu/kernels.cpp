@@ -1,14 +1,13 @@
 // Highway includes this file once for each instruction set.
 #include "backends/cpu/kernels.h"
 
-// What is left: SSE2, AVX2, AVX-512 with VNNI and with bf16; NEON without and with dot products.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | HWY_ALL_SVE)
+#include "backends/cpu/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/attention-inl.h"
+#include "backends/cpu/convolution-inl.h"
 #include "backends/cpu/float-inl.h"
 #include "backends/cpu/integer-inl.h"
 #include "backends/cpu/rows-inl.h"
@@ -99,38 +98,13 @@ void project(const PanelJob& job) {
   }
 }
 
-constexpr std::string_view instruction_set_name() {
-  switch (HWY_TARGET) {
-    case HWY_AVX3_ZEN4: return "AVX512_BF16";
-    case HWY_AVX3_DL: return "AVX512_VNNI";
-    case HWY_AVX2: return "AVX2";
-    case HWY_NEON_BF16: return "NEON_DOT";
-    default: return HWY_ARCH_ARM ? "NEON" : "SSE2";
-  }
-}
-
 static_assert(kLargestTile % kIntegerTile == 0 && kLargestTile % kFloatTile == 0);
-constexpr Kernels kKernels = {instruction_set_name(),
-                              kLanes,
-                              kIntegerTile,
-                              kFloatTile,
-                              prepare,
-                              project,
-                              attend,
-                              merge,
-                              conclude,
-                              attend_nearby,
-                              normalize,
-                              standardize,
-                              rotate,
-                              activate,
-                              apply,
-                              clamp,
-                              soft_cap,
-                              add_scaled,
-                              add_product,
-                              add_rows,
-                              keep_larger};
+constexpr Kernels kKernels = {
+    kInstructionSet, kLanes,        kIntegerTile, kFloatTile,  kMultipliesPairs<Type::bf16>,
+    prepare,         project,       remember,     attend,      merge,
+    conclude,        attend_nearby, normalize,    standardize, rotate,
+    activate,        apply,         clamp,        soft_cap,    add_scaled,
+    add_product,     add_tap,       keep_larger};
 
 }  // namespace
 }  // namespace quern::cpu::HWY_NAMESPACE

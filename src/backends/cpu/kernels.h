@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/cpu/head_layout.h"
 #include "backends/cpu/layout.h"
 #include "graph/batch.h"
 #include "graph/ops.h"
@@ -59,23 +60,6 @@ struct PanelJob {
   int64_t stride = 0;  // of the residual and the output
 };
 
-/// One cached head in one page: its keys as bf16 panels with a row for each slot, then its values
-/// as bf16 panels with a column for each slot. So both halves of attention are matrix products.
-struct HeadLayout {
-  int size = 0;
-  int panel_rows = 0;
-
-  int padded_size() const { return round_up(size, panel_rows); }
-  int key_panel_elements() const { return panel_rows * round_up(size, 2); }
-  int key_elements() const { return kPageSize * round_up(size, 2); }
-  int elements() const { return key_elements() + kPageSize * padded_size(); }
-  /// A partial result is [weighted sum of values][a vector of weights' sums][largest score,
-  /// padded].
-  int partial_floats() const { return padded_size() + panel_rows; }
-  int total_index() const { return padded_size(); }
-  int largest_index() const { return padded_size() + panel_rows / 2; }
-};
-
 /// The most queries that share one pass over the cache.
 constexpr int kBlockQueries = 48;
 
@@ -102,12 +86,14 @@ struct AttentionJob {
   const KeyRange* sights = nullptr;  // what each row sees; neither end ever falls
   float scale = 1;                   // of scores, which are exponents of two
   KeyRange keys;
-  const int32_t* pages = nullptr;   // from the page of the first key on
-  const uint16_t* cache = nullptr;  // this head in page 0
+  const int32_t* pages = nullptr;  // from the page of the first key on
+  const uint8_t* cache = nullptr;  // this head in page 0
   int64_t page_stride = 0;
-  float* operand = nullptr;   // room for the queries, each rounded up to whole runs
-  float* segment = nullptr;   // room for a partial result for each query
-  float* partials = nullptr;  // the results, likewise
+  // Room for each query:
+  float* operand = nullptr;   // its size, rounded up to whole runs
+  float* scores = nullptr;    // a segment's keys
+  float* segment = nullptr;   // as much as the operand
+  float* partials = nullptr;  // its result
 };
 
 /// One head of one token against its own key and those just before it, straight from their rows.
@@ -124,17 +110,33 @@ struct NearbyJob {
   float* output = nullptr;
 };
 
+/// Adds one tap of a convolution to some pixels in a line.
+struct TapJob {
+  int pixels = 0;
+  int inputs = 0;  // channels
+  int outputs = 0;
+  const float* input = nullptr;
+  int input_stride = 0;
+  const float* weights = nullptr;  // [input][output]
+  float* output = nullptr;         // [pixel][output]
+};
+
 struct Kernels {
   std::string_view name;
   int lanes;
   int integer_tile;  // the tokens in a full tile of an operand
   int float_tile;
+  bool multiplies_pairs;  // of bf16, so that operands for bf16 weights hold bf16
 
   int tile(const Layout& layout) const { return layout.scheme ? integer_tile : float_tile; }
 
   /// Makes one tile of an operand from a row for each of its tokens.
   void (*prepare)(const Layout&, std::span<const float* const> rows, Normalization, uint8_t* tile);
   void (*project)(const PanelJob&);
+  /// Puts one head of a token into a slot of `page`. Neighbouring slots share bytes: an even slot
+  /// must be written before the next, and not at the same time.
+  void (*remember)(const HeadLayout&, const float* key, const float* value, int slot,
+                   uint8_t* page);
   void (*attend)(const AttentionJob&);
   /// Takes a later segment's partial result into `partial`.
   void (*merge)(const HeadLayout&, const float* later, float* partial);
@@ -157,8 +159,7 @@ struct Kernels {
   /// out = base + left * right, with the same rules for the base.
   void (*add_product)(const float* base, const float* left, const float* right, int size,
                       float* out);
-  /// Adds a row for each scale, times that scale, to `out`.
-  void (*add_rows)(std::span<const float> scales, const float* rows, int size, float* out);
+  void (*add_tap)(const TapJob&);
   /// out = max(out, in), where a NaN is the largest.
   void (*keep_larger)(const float* in, int size, float* out);
 };

@@ -23,20 +23,45 @@ int64_t filter_thread_bytes(const Setup& setup) {
   });
 }
 
-// Copies what one pixel of the output sees, as [tap row][tap column][channel].
-void gather_window(const op::Filter& op, const float* input, int channels, int64_t pixel,
-                   float* window) {
-  const auto [height, width] = op.raster;
-  const int before = op.stride == 1 ? op.taps / 2 : 0;
-  const int64_t top = pixel / (width / op.stride) * op.stride - before;
-  const int64_t left = pixel % (width / op.stride) * op.stride - before;
-  for (int64_t y = top; y < top + op.taps; ++y) {
-    for (int64_t x = left; x < left + op.taps; ++x) {
-      const bool inside = y >= 0 && y < height && x >= 0 && x < width;
-      window = inside ? std::copy_n(input + (y * width + x) * channels, channels, window)
-                      : std::fill_n(window, channels, 0.0F);
+// What some pixels of a Filter's output see.
+class Windows {
+ public:
+  Windows(const op::Filter& op, const float* input, int channels, int64_t first_pixel, int pixels)
+      : raster_(op.raster), taps_(op.taps), input_(input), channels_(channels) {
+    const int before = op.stride == 1 ? op.taps / 2 : 0;
+    const int width = raster_.width / op.stride;
+    Corner pixel{static_cast<int>(first_pixel / width), static_cast<int>(first_pixel % width)};
+    for (Corner& corner : std::span(corners_).first(pixels)) {
+      corner = {pixel.top * op.stride - before, pixel.left * op.stride - before};
+      if (++pixel.left == width) pixel = {pixel.top + 1, 0};
     }
   }
+
+  /// The channels under one tap, which are `outside` past the picture's edges.
+  const float* under(int pixel, int tap, const float* outside) const {
+    const int64_t y = corners_[pixel].top + tap / taps_;
+    const int64_t x = corners_[pixel].left + tap % taps_;
+    const bool inside = y >= 0 && y < raster_.height && x >= 0 && x < raster_.width;
+    return inside ? input_ + (y * raster_.width + x) * channels_ : outside;
+  }
+
+ private:
+  struct Corner {
+    int top = 0;
+    int left = 0;
+  };
+
+  Raster raster_;
+  int taps_;
+  const float* input_;
+  int channels_;
+  std::array<Corner, kLargestTile> corners_;
+};
+
+int64_t most_filter_inputs(const Setup& setup) {
+  return setup.largest<op::Filter>([&](const op::Filter& op) {
+    return setup.graph().weights[op.projection.weight].columns / (op.taps * op.taps);
+  });
 }
 
 int64_t most_channels(const Setup& setup) {
@@ -62,7 +87,8 @@ PictureFilter::PictureFilter(const Setup& setup, const Weights& weights, ThreadP
       weights_(weights),
       pool_(pool),
       thread_bytes_(filter_thread_bytes(setup)),
-      scratch_(bytes(setup)) {}
+      scratch_(bytes(setup)),
+      zeros_(most_filter_inputs(setup)) {}
 
 int64_t PictureFilter::bytes(const Setup& setup) {
   return setup.threads * filter_thread_bytes(setup);
@@ -92,18 +118,36 @@ const uint8_t* PictureFilter::prepare(const op::Filter& op, const float* input, 
                                       int count, int thread) const {
   const Layout& layout = weights_.matrix(op.projection.weight).layout;
   uint8_t* operand = scratch_.data() + thread * thread_bytes_;
-  auto* windows = reinterpret_cast<float*>(operand + kBlockPixels * operand_bytes(layout));
-  const int channels = layout.columns / (op.taps * op.taps);
+  auto* copies = reinterpret_cast<float*>(operand + kBlockPixels * operand_bytes(layout));
+  const int taps = op.taps * op.taps;
+  Layout one_tap = layout;
+  one_tap.columns /= taps;
+  const int channels = one_tap.columns;
   const int tile = kernels_.tile(layout);
   for (int done = 0; done < count; done += tile) {
-    const int pixels = std::min(tile, count - done);
-    std::array<const float*, kLargestTile> rows{};
-    for (int i = 0; i < pixels; ++i) {
-      gather_window(op, input, channels, first + done + i, windows + i * layout.columns);
-      rows[i] = windows + i * layout.columns;
+    std::array<const float*, kLargestTile> room{};
+    const std::span rows(room.data(), std::min(tile, count - done));
+    const auto pixels = static_cast<int>(rows.size());
+    const Windows windows(op, input, channels, first + done, pixels);
+    uint8_t* to = operand + done * operand_bytes(layout);
+    // Whole runs of floats make a tile for each tap, and these in turn are the window's tile.
+    if (!layout.scheme && channels % kRun == 0) {
+      const int element_bytes =
+          kernels_.multiplies_pairs && layout.float_type == Type::bf16 ? 2 : 4;
+      for (int tap = 0; tap < taps; ++tap, to += pixels * channels * element_bytes) {
+        for (int i = 0; i < pixels; ++i) rows[i] = windows.under(i, tap, zeros_.data());
+        kernels_.prepare(one_tap, rows, {}, to);
+      }
+      continue;
     }
-    kernels_.prepare(layout, std::span(rows).first(pixels), {},
-                     operand + done * operand_bytes(layout));
+    float* copy = copies;
+    for (int i = 0; i < pixels; ++i) {
+      rows[i] = copy;
+      for (int tap = 0; tap < taps; ++tap) {
+        copy = std::copy_n(windows.under(i, tap, zeros_.data()), channels, copy);
+      }
+    }
+    kernels_.prepare(layout, rows, {}, to);
   }
   return operand;
 }

@@ -32,7 +32,8 @@ class PictureFilter {
   const Weights& weights_;
   ThreadPool& pool_;
   int64_t thread_bytes_;
-  PageBuffer scratch_;  // for each thread, an operand and then one tile's windows
+  PageBuffer scratch_;        // for each thread, an operand and then one tile's windows
+  std::vector<float> zeros_;  // a pixel outside the picture
 };
 
 /// Runs a GroupNorm. Its sums are doubles, in an order that the picture's size alone decides.

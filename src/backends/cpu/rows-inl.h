@@ -123,18 +123,6 @@ inline void add_product(const float* base, const float* left, const float* right
   }
 }
 
-inline void add_rows(std::span<const float> scales, const float* rows, int size, float* out) {
-  for (int i = 0; i < size; i += kLanes) {
-    Floats sum = load(out + i, size - i);
-    const float* row = rows + i;
-    for (const float scale : scales) {
-      sum = hn::MulAdd(splat(scale), load(row, size - i), sum);
-      row += size;
-    }
-    store(sum, out + i, size - i);
-  }
-}
-
 inline void keep_larger(const float* in, int size, float* out) {
   for (int i = 0; i < size; i += kLanes) {
     const Floats x = load(in + i, size - i);

@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "backends/cpu/kernels.h"
-#include "graph/program.h"
+#include "graph/backend.h"
 
 namespace quern::cpu {
 
@@ -14,6 +14,7 @@ struct Setup {
   const Kernels& kernels;
   int threads;
   bool keep_f32;
+  CacheFormat cache;
 
   const Graph& graph() const { return program.graph; }
 

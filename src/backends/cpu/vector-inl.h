@@ -6,16 +6,13 @@
 #define QUERN_CPU_VECTOR_INL_H
 #endif
 
-#include <hwy/highway.h>
-
 #include <cmath>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/target-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quern::cpu::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr hn::ScalableTag<float> kF32;
 constexpr hn::ScalableTag<int32_t> kI32;
@@ -67,19 +64,25 @@ HWY_INLINE Floats splat(float value) {
   return hn::Set(kF32, value);
 }
 
-/// Exactly 0 from -127 down, and never infinite.
-HWY_INLINE Floats power_of_two(Floats x) {
-  x = hn::Min(splat(127), hn::Max(splat(-127), x));
-  const Ints whole = hn::NearestInt(x);
-  const Floats fraction = x - hn::ConvertTo(kF32, whole);
-  // Taylor's series, whose coefficients are ln(2)^k / k!.
-  Floats series = hn::MulAdd(splat(1.5403530e-4F), fraction, splat(1.3333558e-3F));
-  series = hn::MulAdd(series, fraction, splat(9.6181291e-3F));
-  series = hn::MulAdd(series, fraction, splat(5.5504109e-2F));
-  series = hn::MulAdd(series, fraction, splat(0.24022651F));
-  series = hn::MulAdd(series, fraction, splat(0.69314718F));
+/// For x up to 127. Exactly 0 from -127 down.
+HWY_INLINE Floats small_power_of_two(Floats x) {
+  // Floats near this one are whole numbers, and its low bits are the bias of an exponent.
+  const Floats rounder = splat(0x1.8p23F + 127);
+  x = hn::Max(splat(-127), x);
+  const Floats whole = x + rounder;
+  const Floats fraction = x - (whole - rounder);
+  // The polynomial of this degree that starts with 1 and has the least relative error, 1e-7.
+  Floats series = hn::MulAdd(splat(0.0013264735F), fraction, splat(0.0096715176F));
+  series = hn::MulAdd(series, fraction, splat(0.05550734F));
+  series = hn::MulAdd(series, fraction, splat(0.24022242F));
+  series = hn::MulAdd(series, fraction, splat(0.693147F));
   series = hn::MulAdd(series, fraction, splat(1));
-  return series * hn::BitCast(kF32, hn::ShiftLeft<23>(whole + hn::Set(kI32, 127)));
+  return series * hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kU32, whole)));
+}
+
+/// Never infinite.
+HWY_INLINE Floats power_of_two(Floats x) {
+  return small_power_of_two(hn::Min(splat(127), x));
 }
 
 /// Min and Max would drop a NaN on some instruction sets.
