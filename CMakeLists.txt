@@ -7,6 +7,7 @@ option(QUERN_CUDA_PTX "With CUDA, also build the general path as compute_80 PTX"
 option(QUERN_VULKAN "Build the Vulkan backend" OFF)
 option(QUERN_DOWNLOADS "Download models by name, with libcurl" ON)
 option(QUERN_NATIVE "Compile CPU kernels for this machine's instruction set alone" OFF)
+option(QUERN_PRECOMPILE "Precompile common headers, with GCC" OFF)
 set(QUERN_OUTPUT ${PROJECT_BINARY_DIR} CACHE PATH "The folder that receives bin/ and lib/")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -25,6 +26,9 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 
 include(cmake/targets.cmake)
+if(QUERN_PRECOMPILE)
+  include(cmake/precompiled.cmake)
+endif()
 
 # From the bottom layer up.
 foreach(layer base checkpoint checkpoint/hub text media graph models backends/reference
