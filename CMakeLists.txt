@@ -20,6 +20,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${QUERN_OUTPUT}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${QUERN_OUTPUT}/lib)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# Otherwise GoogleTest's package turns -pthread on from the second run of CMake, and all is rebuilt.
+set(THREADS_HAVE_PTHREAD_ARG OFF)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)

@@ -8,7 +8,7 @@ string(TOUPPER ${CMAKE_BUILD_TYPE} type)
 separate_arguments(flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${type}}")
 get_target_property(includes fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 # The libraries' own, which must be the same everywhere.
-set(macros -pthread -DFMT_SHARED -DGTEST_LINKED_AS_SHARED_LIBRARY=1)
+set(macros -DFMT_SHARED -DGTEST_LINKED_AS_SHARED_LIBRARY=1)
 foreach(level 0 1)
   add_custom_command(OUTPUT ${header}.gch/${level}
     COMMAND ${CMAKE_CXX_COMPILER} ${flags} -O${level} -std=c++${CMAKE_CXX_STANDARD} -fPIC
