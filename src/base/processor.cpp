@@ -6,27 +6,14 @@
 
 namespace quern {
 
+ArmExtensions arm_extensions() {
 #ifdef __aarch64__
-
-bool has_byte_dot_products() {
-  return (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-}
-
-bool has_bf16_dot_products() {
   constexpr unsigned long kBf16 = 1UL << 14;  // HWCAP2_BF16, which older C libraries lack
-  return (::getauxval(AT_HWCAP2) & kBf16) != 0;
-}
-
+  return {.dot_products = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
+          .bf16 = (::getauxval(AT_HWCAP2) & kBf16) != 0};
 #else
-
-bool has_byte_dot_products() {
-  return __builtin_cpu_supports("avx512vnni") != 0;
-}
-
-bool has_bf16_dot_products() {
-  return __builtin_cpu_supports("avx512bf16") != 0;
-}
-
+  return {};
 #endif
+}
 
 }  // namespace quern

@@ -3,9 +3,12 @@
 
 namespace quern {
 
-/// AVX-512 VNNI, or Arm's dot products.
-bool has_byte_dot_products();
-/// AVX-512 BF16, or Arm's.
-bool has_bf16_dot_products();
+struct ArmExtensions {
+  bool dot_products = false;  // of bytes
+  bool bf16 = false;
+};
+
+/// None on other architectures.
+ArmExtensions arm_extensions();
 
 }  // namespace quern

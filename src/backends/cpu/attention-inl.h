@@ -84,18 +84,17 @@ class QueryTile {
     keys_ = {visible(0).first / kRun * kRun, visible(count_ - 1).end};
   }
 
-  /// `next` has its turn after this tile.
-  void score(const uint8_t* page, int first_key, const QueryTile& next, Prefetcher& ahead) const {
-    const auto [first, end] = keys_in_page(first_key);
-    for (int key = first; key < end; key += kPanelRows) {
-      const Work work{.activations = queries_,
-                      .next = key + kPanelRows < end ? queries_ : next.queries_,
-                      .columns = job_->head.size,
-                      .sums = scores_ + tile_index(count_, 0, key),
-                      .fresh = true};
-      run_tile<FloatProduct<kRun>, kFloatTile>(
-          count_, Page::keys(job_->head, page, key - first_key), work, ahead);
-    }
+  /// Takes the panel whose first row is `key`, for a chunk from `element` on. `next` has its turn
+  /// after this tile.
+  HWY_INLINE void score(const auto& panel, int key, int element, const QueryTile& next,
+                        Prefetcher& ahead) const {
+    if (key < keys_.first || key >= keys_.end) return;
+    const Work work{.activations = queries_ + element * count_,
+                    .next = next.queries_ + element * next.count_,
+                    .columns = std::min(kChunk, job_->head.size - element),
+                    .sums = scores_ + tile_index(count_, 0, key),
+                    .fresh = element == 0};
+    run_tile<FloatProduct<kRun>, kFloatTile>(count_, panel, work, ahead);
   }
 
   /// Turns scores into weights, relative to each query's largest in the segment.
@@ -118,23 +117,23 @@ class QueryTile {
                 });
   }
 
-  // Slots past the last one in sight may be stale, and even a weight of zero would spread a NaN.
-  void mix(const uint8_t* page, int first_key, const QueryTile& next, Prefetcher& ahead) const {
-    const auto [first, end] = keys_in_page(first_key);
+  /// Takes the panel whose first row is `element`, in the page that starts with `first_key`.
+  HWY_INLINE void mix(const auto& panel, int first_key, int element, const QueryTile& next,
+                      Prefetcher& ahead) const {
+    // Slots past the last one in sight may be stale, and even a weight of zero would spread a NaN.
+    const int first = std::max(keys_.first, first_key);
+    const int end = std::min(keys_.end, first_key + kPageSize);
     if (first >= end) return;
-    const HeadLayout& head = job_->head;
-    Work work{.activations = weights() + first * count_,
-              .next = next.weights() + (next.scores_ > scores_ ? first : end) * next.count_,
-              .columns = end - first,
-              .fresh = first == keys_.first};
-    for (int row = 0; row < head.size; row += kPanelRows) {
-      const auto panel = Page::values(head, page, row).from(first - first_key);
-      work.sums = mixed_ + tile_index(count_, 0, row);
-      if (row + kLanes < head.size) {
-        run_tile<FloatProduct<kRun>, kFloatTile>(count_, panel, work, ahead);
-      } else {
-        run_tile<FloatProduct<kRun, 1>, kFloatTile>(count_, panel, work, ahead);
-      }
+    const Work work{.activations = weights() + first * count_,
+                    .next = next.weights() + first * next.count_,
+                    .columns = end - first,
+                    .sums = mixed_ + tile_index(count_, 0, element),
+                    .fresh = first == keys_.first};
+    const auto seen = panel.from(first - first_key);
+    if (element + kLanes < job_->head.size) {
+      run_tile<FloatProduct<kRun>, kFloatTile>(count_, seen, work, ahead);
+    } else {
+      run_tile<FloatProduct<kRun, 1>, kFloatTile>(count_, seen, work, ahead);
     }
   }
 
@@ -183,9 +182,6 @@ class QueryTile {
     return {std::clamp(sights_[query].first - origin_, 0, kSegmentKeys),
             std::clamp(sights_[query].end - origin_, 0, kSegmentKeys)};
   }
-  KeyRange keys_in_page(int first_key) const {
-    return {std::max(keys_.first, first_key), std::min(keys_.end, first_key + kPageSize)};
-  }
 
   // Passes each vector of scores, in the order in which they lie, into its query's state.
   HWY_INLINE void fold_scores(Floats* states, const auto& fold) const {
@@ -232,8 +228,7 @@ class QueryTile {
   KeyRange keys_;  // that any of the queries sees, from the start of a run
 };
 
-// All tiles score a page, or mix its values, while it is in the first cache and the next is
-// fetched.
+// All tiles meet a panel while it is in the first cache, and meanwhile the next page is fetched.
 template <class Page>
 void attend_segment(const AttentionJob& job, int origin, std::span<QueryTile<Page>> tiles) {
   const auto page_at = [&](int position) {
@@ -243,21 +238,40 @@ void attend_segment(const AttentionJob& job, int origin, std::span<QueryTile<Pag
   const int first = std::max(origin, job.keys.first / kPageSize * kPageSize);
   const int end = std::min(origin + kSegmentKeys, job.keys.end);
   const int count = static_cast<int>(tiles.size());
-  const int steps = count * kPageSize / kPanelRows * ceil_div(job.head.size, kRun);
-  const int half = job.head.values_at(0);
-  // `offset` is where in a page the pass reads, and `then` is what is read after it.
-  const auto pass = [&](auto take, int offset, const uint8_t* then) {
-    for (int at = first; at < end; at += kPageSize) {
-      Prefetcher ahead(at + kPageSize < end ? page_at(at + kPageSize) + offset : then, half, steps);
-      for (int i = 0; i < count; ++i) {
-        (tiles[i].*take)(page_at(at), at - origin, tiles[i + 1 < count ? i + 1 : 0], ahead);
+  const HeadLayout& head = job.head;
+  const int steps = count * kPageSize / kPanelRows * ceil_div(head.size, kRun);
+  const int half = head.values_at(0);
+  const auto after = [&](int tile) -> const auto& {
+    return tiles[tile + 1 < count ? tile + 1 : 0];
+  };
+
+  for (auto& tile : tiles) tile.open(origin);
+  for (int at = first; at < end; at += kPageSize) {
+    Prefetcher ahead(at + kPageSize < end ? page_at(at + kPageSize) : page_at(first) + half, half,
+                     steps);
+    for (int slot = 0; slot < std::min(kPageSize, end - at); slot += kPanelRows) {
+      for (int element = 0; element < head.size; element += kChunk) {
+        share_panel(Page::keys(head, page_at(at), slot, element),
+                    std::min(kChunk, head.size - element), count, [&](const auto& panel) HWY_ATTR {
+                      for (int i = 0; i < count; ++i) {
+                        tiles[i].score(panel, at - origin + slot, element, after(i), ahead);
+                      }
+                    });
       }
     }
-  };
-  for (auto& tile : tiles) tile.open(origin);
-  pass(&QueryTile<Page>::score, 0, page_at(first) + half);
+  }
   for (auto& tile : tiles) tile.weigh();
-  pass(&QueryTile<Page>::mix, half, page_at(end < job.keys.end ? end : first));
+  const uint8_t* then = page_at(end < job.keys.end ? end : first);
+  for (int at = first; at < end; at += kPageSize) {
+    Prefetcher ahead(at + kPageSize < end ? page_at(at + kPageSize) + half : then, half, steps);
+    for (int element = 0; element < head.size; element += kPanelRows) {
+      share_panel(Page::values(head, page_at(at), element), std::min(kPageSize, end - at), count,
+                  [&](const auto& panel) HWY_ATTR {
+                    for (int i = 0; i < count; ++i)
+                      tiles[i].mix(panel, at - origin, element, after(i), ahead);
+                  });
+    }
+  }
   for (auto& tile : tiles) tile.close();
 }
 

@@ -22,8 +22,8 @@ struct Bf16Page {
   using Panel = FloatPanel<Type::bf16>;
   using Element = Panel::Element;
 
-  static Panel keys(const HeadLayout& head, const uint8_t* page, int slot) {
-    return {page + head.keys_at(slot)};
+  static Panel keys(const HeadLayout& head, const uint8_t* page, int slot, int element) {
+    return Panel{page + head.keys_at(slot)}.from(element);
   }
   static Panel values(const HeadLayout& head, const uint8_t* page, int element) {
     return {page + head.values_at(element)};
@@ -100,9 +100,9 @@ class Q8Page {
     const uint16_t* scales;
   };
 
-  static Keys keys(const HeadLayout& head, const uint8_t* page, int slot) {
-    return {reinterpret_cast<const int8_t*>(page + head.keys_at(slot)),
-            reinterpret_cast<const hwy::bfloat16_t*>(page + head.key_scales_at(0)) + slot};
+  static Keys keys(const HeadLayout& head, const uint8_t* page, int slot, int element) {
+    return {reinterpret_cast<const int8_t*>(page + head.keys_at(slot)) + element * kPanelRows,
+            reinterpret_cast<const hwy::bfloat16_t*>(page + head.key_scales_at(element)) + slot};
   }
   static Values values(const HeadLayout& head, const uint8_t* page, int element) {
     return {reinterpret_cast<const int8_t*>(page + head.values_at(element)),

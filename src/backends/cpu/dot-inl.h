@@ -89,7 +89,14 @@ struct SignedDot : ByteDot {
   static HWY_INLINE Start start(int /*zero*/, auto /*rounded*/) { return kBiasBits; }
   static HWY_INLINE Ints add(Ints sum, Bytes codes, const Value* quad) {
     const auto weights = hn::BitCast(kI8, codes - hn::Set(kU8, kZero));
+#if HWY_TARGET == HWY_NEON
+    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sum.raw)
+        : "w"(weights.raw), "w"(splat_word(kI8, quad).raw));
+    return sum;
+#else
     return hn::SumOfMulQuadAccumulate(kI32, weights, splat_word(kI8, quad), sum);
+#endif
   }
 };
 

@@ -85,6 +85,30 @@ struct FloatPanel {
   const uint8_t* bytes;
 };
 
+/// Calls `use` with a panel of at most a chunk's columns, for `tiles` tiles to read. With sixteen
+/// registers a tile's sums leave no room to widen weights, so several tiles share a copy in f32.
+template <class Panel>
+HWY_INLINE void share_panel(const Panel& panel, int columns, int tiles, const auto& use) {
+  using WidePanel = FloatPanel<Type::f32>;
+  if constexpr (!kHas32Registers && !std::is_same_v<Panel, WidePanel>) {
+    if (tiles > 2) {
+      HWY_ALIGN float wide[kChunk * kPanelRows];
+      for (int first = 0; first < columns; first += kRun) {
+        auto pair = panel.from(first);
+        const int end = std::min(first + kRun, columns);
+        for (int column = first; column < end; column += 2, pair.next_pair()) {
+          HWY_UNROLL(4)
+          for (int i = 0; i < 4; ++i) {
+            hn::Store(pair.load(i / 2, i % 2), kF32, wide + column * kPanelRows + i * kLanes);
+          }
+        }
+      }
+      return use(WidePanel{reinterpret_cast<const uint8_t*>(wide)});
+    }
+  }
+  use(panel);
+}
+
 /// A tile's part in a product with a panel.
 template <typename Element>
 struct TileWork {
@@ -191,13 +215,15 @@ struct FloatFormat {
       const auto chunk = FloatPanel<kType>{product.panel}.from(first);
       const int bytes = layout.chunk_bytes(width);
       Prefetcher ahead(chunk.bytes + bytes, bytes, tiles * ceil_div(width, kRun));
-      for (int token = 0; token < tokens; token += kFloatTile) {
-        const int end = std::min(token + kFloatTile, tokens);
-        const TileWork<Element> work{tile_at(token, first),
-                                     end < tokens ? tile_at(end, first) : tile_at(0, following),
-                                     width, sums + token * kPanelRows};
-        run_tile<FloatProduct<kPanelRows>, kFloatTile>(end - token, chunk, work, ahead);
-      }
+      share_panel(chunk, width, tiles, [&](const auto& panel) HWY_ATTR {
+        for (int token = 0; token < tokens; token += kFloatTile) {
+          const int end = std::min(token + kFloatTile, tokens);
+          const TileWork<Element> work{tile_at(token, first),
+                                       end < tokens ? tile_at(end, first) : tile_at(0, following),
+                                       width, sums + token * kPanelRows};
+          run_tile<FloatProduct<kPanelRows>, kFloatTile>(end - token, panel, work, ahead);
+        }
+      });
     }
   }
 };

@@ -17,6 +17,9 @@ namespace quern::cpu::HWY_NAMESPACE {
 
 constexpr int kIntegerTile = kHas32Registers ? 6 : 4;
 
+/// With eight pages an Ice Lake core reads 18 GB/s where it would read 13. Zen is fastest with one.
+using WeightsAhead = ReadAhead<kLanes == 16 ? 8 : 1>;
+
 /// Keeps the compiler from regrouping a chain of integer sums into a tree, which spills.
 HWY_INLINE Ints pinned(Ints sum) {
 #if HWY_ARCH_X86
@@ -72,9 +75,10 @@ struct IntegerProduct {
   using Run = RoundedRun<Dot, kGroup>;
 
   template <int kTokens>
-  static HWY_NOINLINE void run(const uint8_t* codes, const ChunkScales& scales, const Run* tile,
-                               int width, float* memory, ReadAhead& shared_ahead) {
-    ReadAhead ahead = shared_ahead;
+  static HWY_NOINLINE void run(const uint8_t* codes, const ChunkScales<kHasOffset>& scales,
+                               const Run* tile, int width, float* memory,
+                               WeightsAhead& shared_ahead) {
+    WeightsAhead ahead = shared_ahead;
     TileSums<kTokens> sums(memory, kPanelRows);
     for (int first = 0; first < width; first += kRun) {
       ahead.step();
@@ -91,8 +95,9 @@ struct IntegerProduct {
 
  private:
   template <int kTokens>
-  static HWY_INLINE void add_group(const uint8_t* codes, const ChunkScales& scales, const Run* runs,
-                                   int column, int group, Floats (&sums)[kTokens][2]) {
+  static HWY_INLINE void add_group(const uint8_t* codes, const ChunkScales<kHasOffset>& scales,
+                                   const Run* runs, int column, int group,
+                                   Floats (&sums)[kTokens][2]) {
     constexpr int kQuads = kGroup / kQuad;
     Ints dots[kTokens][2];
     HWY_UNROLL(12)
@@ -157,12 +162,12 @@ struct IntegerFormat {
              first / kRun * count;
     };
     HWY_ALIGN uint8_t wide[kChunk / kRun * 2 * Wide::kHalfBytes];
-    ChunkScales scales;
+    ChunkScales<kHasOffset> scales;
     const uint8_t* chunk = product.panel;
     for (int first = 0; first < layout.columns; first += kChunk) {
       const int width = layout.chunk_width(first);
       const int bytes = layout.chunk_bytes(width);
-      ReadAhead ahead(chunk, bytes, tiles * width / kRun);
+      WeightsAhead ahead(chunk, bytes, tiles * width / kRun);
       scales.read(layout, chunk, width);
       const uint8_t* codes = std::exchange(chunk, chunk + bytes);
       if (tokens == 1) {

@@ -113,7 +113,22 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 #include <map>
 
+#include "base/processor.h"
+
 namespace quern::cpu {
+namespace {
+
+bool runs_here(int64_t target) {
+#if HWY_ARCH_ARM
+  if (target == HWY_NEON_WITHOUT_AES) return true;
+  const ArmExtensions offered = arm_extensions();
+  return offered.dot_products && (target == HWY_NEON || offered.bf16);
+#else
+  return (hwy::SupportedTargets() & target) != 0;
+#endif
+}
+
+}  // namespace
 
 std::vector<const Kernels*> available_kernels() {
   std::map<int64_t, const Kernels*> compiled;  // a lower bit is a better target
@@ -122,7 +137,7 @@ std::vector<const Kernels*> available_kernels() {
 #undef QUERN_LIST_KERNELS
   std::vector<const Kernels*> available;
   for (const auto& [target, kernels] : compiled) {
-    if ((hwy::SupportedTargets() & target) != 0) available.push_back(kernels);
+    if (runs_here(target)) available.push_back(kernels);
   }
   return available;
 }

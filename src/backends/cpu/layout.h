@@ -65,8 +65,10 @@ struct Layout {
     if (scheme->scale_form != ScaleForm::two_level) return 0;
     return panel_rows() * (scheme->has_offset ? 4 : 2);
   }
+  /// Groups are powers of two, and kernels cannot afford a division for each chunk.
+  int group_shift() const { return std::countr_zero(static_cast<unsigned>(scheme->group)); }
   int scale_bytes(int width) const {
-    return panel_rows() * (width / scheme->group) * scale_size(scheme->scale_form);
+    return panel_rows() * (width >> group_shift()) * scale_size(scheme->scale_form);
   }
   int chunk_bytes(int width) const {
     if (!scheme || width == 0) return code_bytes(width);

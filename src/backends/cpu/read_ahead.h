@@ -7,9 +7,9 @@
 
 namespace quern::cpu {
 
-/// Fetches a stream of weights one window ahead of where it is read. A core's own prefetchers keep
-/// only so many requests open in each page, so a window's pages are walked side by side: on Ice
-/// Lake, a core then reads 18 GB/s where it would read 13.
+/// Fetches a stream of weights one window ahead of where it is read. The window's pages are walked
+/// side by side, since a core's own prefetchers may keep only so many requests open in each.
+template <uintptr_t kPages>
 class ReadAhead {
  public:
   /// For work that reads `bytes` from `first` on, and calls `step` so many times meanwhile.
@@ -30,7 +30,6 @@ class ReadAhead {
 
  private:
   static constexpr uintptr_t kPage = 4096;
-  static constexpr uintptr_t kPages = 8;
   static constexpr uintptr_t kWindow = kPages * kPage;
   static constexpr uintptr_t kSlice = kPages * 64;  // a cache line of each page
 

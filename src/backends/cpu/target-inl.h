@@ -22,7 +22,8 @@ constexpr std::string_view kInstructionSet = [] {
     case HWY_AVX3_ZEN4: return "AVX512_BF16";
     case HWY_AVX3_DL: return "AVX512_VNNI";
     case HWY_AVX2: return "AVX2";
-    case HWY_NEON_BF16: return "NEON_DOT";
+    case HWY_NEON_BF16: return "NEON_BF16";
+    case HWY_NEON: return "NEON_DOT";
     default: return HWY_ARCH_ARM ? "NEON" : "SSE2";
   }
 }();

@@ -66,6 +66,7 @@ struct Codes {
 };
 
 /// A chunk's scales and offsets as floats, for codes that are centred on their `kZero`.
+template <bool kHasOffset>
 class ChunkScales {
  public:
   void read(const Layout& layout, const uint8_t* chunk, int width) {
@@ -73,7 +74,7 @@ class ChunkScales {
     const uint8_t* upper = chunk + layout.code_bytes(width);
     const uint8_t* scales = upper + layout.upper_scale_bytes();
     const uint8_t* offsets = scales + layout.scale_bytes(width);
-    group_shift_ = std::countr_zero(static_cast<unsigned>(scheme.group));
+    group_shift_ = layout.group_shift();
     const int count = (width >> group_shift_) * kPanelRows;
     switch (scheme.scale_form) {
       case ScaleForm::f16: return read_floats<hwy::float16_t>(scheme, scales, offsets, count);
@@ -119,15 +120,18 @@ class ChunkScales {
 
   template <typename T>
   void read_floats(Scheme scheme, const uint8_t* scales, const uint8_t* offsets, int count) {
+    const Floats zero = centre(scheme);
+    HWY_UNROLL(4)
     for (int i = 0; i < count; i += kLanes) {
       const Floats scale = load_floats<T>(scales, i);
       hn::Store(scale, kF32, scales_ + i);
-      if (!scheme.has_offset) continue;
-      hn::Store(hn::MulAdd(scale, centre(scheme), load_floats<T>(offsets, i)), kF32, offsets_ + i);
+      if constexpr (!kHasOffset) continue;
+      hn::Store(hn::MulAdd(scale, zero, load_floats<T>(offsets, i)), kF32, offsets_ + i);
     }
   }
 
   void read_exponents(const uint8_t* exponents, int count) {
+    HWY_UNROLL(4)
     for (int i = 0; i < count; i += kLanes) {
       hn::Store(hn::BitCast(kF32, hn::ShiftLeft<23>(load_bytes<uint8_t>(exponents + i))), kF32,
                 scales_ + i);
@@ -137,20 +141,21 @@ class ChunkScales {
   void read_steps(Scheme scheme, const uint8_t* upper, const uint8_t* scale_steps,
                   const uint8_t* offset_steps, int count) {
     const bool shared = steps_share_a_byte(scheme);
+    const Floats zero = centre(scheme);
     const Ints nibble = hn::Set(kI32, 15);
     for (int row = 0; row < kPanelRows; row += kLanes) {
       const Floats scale_unit = load_floats<hwy::float16_t>(upper, row);
       const Floats offset_unit =
-          scheme.has_offset ? load_floats<hwy::float16_t>(upper, kPanelRows + row) : hn::Zero(kF32);
+          kHasOffset ? load_floats<hwy::float16_t>(upper, kPanelRows + row) : hn::Zero(kF32);
       for (int i = row; i < count; i += kPanelRows) {
         const Ints steps = load_bytes<int8_t>(scale_steps + i);
         const Floats scale = scale_unit * hn::ConvertTo(kF32, shared ? steps & nibble : steps);
         hn::Store(scale, kF32, scales_ + i);
-        if (!scheme.has_offset) continue;
+        if constexpr (!kHasOffset) continue;
         const Ints others =
             shared ? hn::ShiftRight<4>(steps) & nibble : load_bytes<int8_t>(offset_steps + i);
-        hn::Store(hn::MulAdd(scale, centre(scheme), offset_unit * hn::ConvertTo(kF32, others)),
-                  kF32, offsets_ + i);
+        hn::Store(hn::MulAdd(scale, zero, offset_unit * hn::ConvertTo(kF32, others)), kF32,
+                  offsets_ + i);
       }
     }
   }

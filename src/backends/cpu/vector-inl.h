@@ -46,9 +46,6 @@ class Prefetcher {
   int lines_;
 };
 
-/// How far ahead of a stream of weights its prefetches run, in bytes.
-constexpr int kPrefetchDistance = 4096;
-
 /// Reads a vector, or as much of it as `remaining` allows and then zeros.
 HWY_INLINE Floats load(const float* from, int remaining) {
   return remaining >= kLanes ? hn::LoadU(kF32, from)
