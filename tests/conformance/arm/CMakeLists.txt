@@ -3,7 +3,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(quern_arm LANGUAGES CXX)
 
-set(GOOGLETEST_SOURCES /usr/src/googletest CACHE PATH "What Debian's googletest package holds")
 cmake_path(SET PROJECT_SOURCE_DIR NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../..)
 set(root ${PROJECT_SOURCE_DIR})
 
@@ -19,11 +18,14 @@ include(GoogleTest)
 include(${root}/cmake/targets.cmake)
 
 add_library(hwy::hwy INTERFACE IMPORTED)
+file(WRITE ${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/hwy-config.cmake "")
+file(WRITE ${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/hwy-config-version.cmake
+     "set(PACKAGE_VERSION_COMPATIBLE TRUE)")
 add_library(fmt::fmt INTERFACE IMPORTED)
 target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
 
-set(test ${GOOGLETEST_SOURCES}/googletest)
-set(mock ${GOOGLETEST_SOURCES}/googlemock)
+set(test /usr/src/googletest/googletest)
+set(mock /usr/src/googletest/googlemock)
 add_library(quern_test_support STATIC
   ${test}/src/gtest-all.cc ${test}/src/gtest_main.cc ${mock}/src/gmock-all.cc)
 target_include_directories(quern_test_support SYSTEM
