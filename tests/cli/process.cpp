@@ -11,6 +11,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -95,6 +96,15 @@ void Terminal::type(std::string_view keys) const {
 
 void Terminal::signal(int number) const {
   ::kill(child_, number);
+}
+
+double Terminal::processor_seconds() const {
+  clockid_t clock = 0;
+  timespec used{};
+  if (::clock_getcpuclockid(child_, &clock) != 0 || ::clock_gettime(clock, &used) != 0) {
+    throw std::runtime_error("cannot read the program's clock");
+  }
+  return static_cast<double>(used.tv_sec) + 1e-9 * static_cast<double>(used.tv_nsec);
 }
 
 std::string Terminal::read_until(std::string_view text) {

@@ -37,6 +37,8 @@ class Terminal {
 
   void type(std::string_view keys) const;
   void signal(int number) const;
+  /// What all its threads have used so far.
+  double processor_seconds() const;
   /// What is shown up to and including `text`. Throws if that does not come.
   std::string read_until(std::string_view text);
   /// Reads until the line editor shows `prompt` and is taking keys.

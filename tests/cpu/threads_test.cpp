@@ -1,6 +1,7 @@
 #include "base/threads.h"
 
 #include <gmock/gmock.h>
+#include <sched.h>
 
 #include <atomic>
 #include <chrono>
@@ -50,6 +51,22 @@ TEST(ThreadPool, SleepsWhileIdleAndWakesForWork) {
   std::this_thread::sleep_for(300ms);
   EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 50);
   meet();
+}
+
+TEST(DefaultThreadCount, FollowsTheAffinityMask) {
+  cpu_set_t allowed;
+  ASSERT_EQ(::sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+  const int quota = core_quota().value_or(CPU_SETSIZE);
+  // On a thread of its own, whose mask ends with it.
+  const std::jthread narrowed([&] {
+    cpu_set_t some{};
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (!CPU_ISSET(core, &allowed)) continue;
+      CPU_SET(core, &some);
+      ASSERT_EQ(::sched_setaffinity(0, sizeof(some), &some), 0);
+      EXPECT_EQ(default_thread_count(), std::min(CPU_COUNT(&some), quota));
+    }
+  });
 }
 
 TEST(CoreQuota, IsTheTightestAlongTheGroupsPath) {

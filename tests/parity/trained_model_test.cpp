@@ -50,11 +50,12 @@ std::span<const T> row_of(const std::vector<T>& values, size_t row, size_t rows)
   return std::span(values).subspan(row * (values.size() / rows), values.size() / rows);
 }
 
-double mean_divergence(const Checkpoint& checkpoint, const std::string& device, int step) {
+double mean_divergence(const Checkpoint& checkpoint, const std::string& device, int step,
+                       const BackendOptions& options) {
   const auto ids = read_answer<TokenId>(kAnswers, "ids");
   const auto likeliest = read_answer<TokenId>(kAnswers, "likeliest");
   const auto expected = read_answer<float>(kAnswers, "logits");
-  const std::vector<float> actual = run_model(checkpoint, device, ids, step);
+  const std::vector<float> actual = run_model(checkpoint, device, ids, step, options);
 
   const size_t rows = ids.size();
   double mean = 0;
@@ -135,8 +136,9 @@ class SmolLM2 : public WithSmolLM2<std::tuple<std::string, int>> {
     WithSmolLM2::SetUp();
   }
 
-  double divergence_with(const OpenOptions& options) const {
-    return mean_divergence(open_checkpoint(path_, options), device_, std::get<1>(GetParam()));
+  double divergence_with(const OpenOptions& opening, const BackendOptions& options = {}) const {
+    return mean_divergence(open_checkpoint(path_, opening), device_, std::get<1>(GetParam()),
+                           options);
   }
 
   const std::string device_ = std::get<0>(GetParam());
@@ -152,6 +154,13 @@ TEST_P(SmolLM2, StaysCloseWhenQuantizedAtLoad) {
   EXPECT_LE(eight_bits, kEightBitKl);
   EXPECT_LE(four_bits, kFourBitKl);
   EXPECT_GT(four_bits, eight_bits);
+}
+
+TEST_P(SmolLM2, StaysCloseWithAnEightBitCache) {
+  if (device_ == "reference") GTEST_SKIP() << "the reference keeps its cache in f32";
+  const double eight_bits = divergence_with({}, {.cache = CacheFormat::q8});
+  EXPECT_LE(eight_bits, kEightBitKl);
+  EXPECT_GT(eight_bits, divergence_with({}));
 }
 
 // The reference has one kernel for every step size; the others have two kinds.

@@ -115,6 +115,18 @@ TEST(Serve, ADisconnectCancelsAndFreesEveryPage) {
   }
 }
 
+TEST(Serve, AnIdleServerUsesNoProcessor) {
+  const Serving server({kDecoder, kEmbedder, "--threads", "3"});
+  EXPECT_EQ(server.ask(completion(R"("model": "gemma4-e", "prompt": "a")")).status, 200);
+  const std::string embed = R"({"model": "bert-q8", "input": "a"})";
+  EXPECT_EQ(server.ask(http_request("POST", "/v1/embeddings", embed)).status, 200);
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // workers spin briefly after a job
+  const double before = server.terminal.processor_seconds();
+  ASSERT_GT(before, 0);
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  EXPECT_LT(server.terminal.processor_seconds() - before, 0.005);
+}
+
 TEST(Serve, SigtermLetsAStreamEnd) {
   Serving server({kDecoder, "--drain", "600"});
   HttpClient client(server.port);
