@@ -58,6 +58,9 @@ inline void conclude(const HeadLayout& head, const float* partial, float sink, f
 template <class Page>
 class QueryTile {
  public:
+  // One that the compiler writes is not compiled for the target, and could not make vectors.
+  QueryTile() {}  // NOLINT(modernize-use-equals-default)
+
   void begin(const AttentionJob& job, int first) {
     const HeadLayout& head = job.head;
     const int width = round_up(head.size, kRun);

@@ -100,8 +100,8 @@ struct SignedDot : ByteDot {
   }
 };
 
-/// AVX2 multiplies pairs of bytes into 16 bits. Small weights can stay there for a whole group: the
-/// sums may wrap on the way, since they end within range.
+/// Without VNNI, x86 multiplies pairs of bytes into 16 bits. Small weights can stay there for a
+/// whole group: the sums may wrap on the way, since they end within range.
 struct ShortPairs : ByteDot {
   // A sum for the front half of each quad, and one for the back half 16 bits above it.
   static HWY_INLINE Start start(int zero, auto rounded) {

@@ -21,6 +21,7 @@ constexpr std::string_view kInstructionSet = [] {
   switch (HWY_TARGET) {
     case HWY_AVX3_ZEN4: return "AVX512_BF16";
     case HWY_AVX3_DL: return "AVX512_VNNI";
+    case HWY_AVX3: return "AVX512";
     case HWY_AVX2: return "AVX2";
     case HWY_NEON_BF16: return "NEON_BF16";
     case HWY_NEON: return "NEON_DOT";
