@@ -40,9 +40,9 @@ auto* take_link(const void* chain, VkStructureType type) {
 
 VkResult create_instance(const VkInstanceCreateInfo* info, const VkAllocationCallbacks* allocator,
                          VkInstance* created) {
-  find_below_instance =
-      take_link<VkLayerInstanceCreateInfo>(info->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO)
-          ->pfnNextGetInstanceProcAddr;
+  find_below_instance = take_link<VkLayerInstanceCreateInfo>(
+                            info->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO)
+                            ->pfnNextGetInstanceProcAddr;
   const VkResult result = BELOW(vkCreateInstance)(info, allocator, created);
   if (result != VK_SUCCESS) return result;
   instance = *created;
@@ -61,7 +61,8 @@ VkResult create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* info
   if (has("invalid")) *const_cast<float*>(info->pQueueCreateInfos->pQueuePriorities) = 2;
   const VkResult result = create(physical, info, allocator, created);
   if (result == VK_SUCCESS)
-    submit_below = reinterpret_cast<PFN_vkQueueSubmit>(find_below_device(*created, "vkQueueSubmit"));
+    submit_below =
+        reinterpret_cast<PFN_vkQueueSubmit>(find_below_device(*created, "vkQueueSubmit"));
   return result;
 }
 
@@ -83,7 +84,8 @@ void get_properties2(VkPhysicalDevice physical, VkPhysicalDeviceProperties2* pro
   for (auto* link = static_cast<VkBaseOutStructure*>(properties->pNext); link != nullptr;
        link = link->pNext) {
     if (has("narrow") && link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES)
-      reinterpret_cast<VkPhysicalDeviceVulkan11Properties*>(link)->maxMemoryAllocationSize = 1 << 18;
+      reinterpret_cast<VkPhysicalDeviceVulkan11Properties*>(link)->maxMemoryAllocationSize = 1
+                                                                                             << 18;
   }
 }
 
@@ -92,7 +94,8 @@ VkResult refuse_memory(VkDevice /*device*/, const VkMemoryAllocateInfo* /*info*/
   return VK_ERROR_OUT_OF_DEVICE_MEMORY;
 }
 
-VkResult submit_until_lost(VkQueue queue, uint32_t count, const VkSubmitInfo* infos, VkFence fence) {
+VkResult submit_until_lost(VkQueue queue, uint32_t count, const VkSubmitInfo* infos,
+                           VkFence fence) {
   static std::atomic<int> submissions = 0;
   return ++submissions < 10 ? submit_below(queue, count, infos, fence) : VK_ERROR_DEVICE_LOST;
 }

@@ -34,10 +34,11 @@ class Vulkan : public ::testing::Test {
   static Words with(const std::string& faults) {
     const std::string others = environment("VK_INSTANCE_LAYERS").value_or("");
     const std::string ours = "VK_LAYER_QUERN_faulty";
-    return {"CUDA_VISIBLE_DEVICES=", "QUERN_TEST_FAULTS=" + faults,
-            "VK_INSTANCE_LAYERS=" + (faults == "narrow" ? others + ":" + ours : ours + ":" + others),
-            "VK_ADD_LAYER_PATH=" QUERN_LAYER_FOLDER ":" +
-                environment("VK_ADD_LAYER_PATH").value_or("")};
+    return {
+        "CUDA_VISIBLE_DEVICES=", "QUERN_TEST_FAULTS=" + faults,
+        "VK_INSTANCE_LAYERS=" + (faults == "narrow" ? others + ":" + ours : ours + ":" + others),
+        "VK_ADD_LAYER_PATH=" QUERN_LAYER_FOLDER ":" +
+            environment("VK_ADD_LAYER_PATH").value_or("")};
   }
 
   static json device_named(const std::string& name, const Words& settings) {
@@ -65,7 +66,7 @@ TEST_F(Vulkan, SoftwareIsUsedOnlyWhenAskedFor) {
   EXPECT_EQ(automatic_device(with("")), "cpu");
   for (const char* name : {"vulkan", "vulkan:0"})
     EXPECT_EQ(json_of({"inspect", kLlama, "--device", name})["device"], "vulkan");
-  expect_refusal({"inspect", kLlama, "--device", "vulkan:1"}, 1, "`quern devices` lists");
+  expect_refusal(kScore + Words{"--device", "vulkan:1"}, 1, "`quern devices` lists");
   expect_refusal({"inspect", kLlama, "--device", "vulkan:x"}, 2, "vulkan:N");
 }
 
@@ -120,18 +121,30 @@ TEST_F(Vulkan, NarrowLimitsChangeNoResult) {
             json_of(score)["perplexity"]);
   std::string ids = "1";
   for (int i = 0; i < 5000; ++i) ids += ",1";
-  const Result large = run_quern(Words{"score", kLlama, "--ids", ids, "--context", "8192"} + kOnVulkan,
-                                 {.environment = with("narrow")});
+  const Result large =
+      run_quern(Words{"score", kLlama, "--ids", ids, "--context", "8192"} + kOnVulkan,
+                {.environment = with("narrow")});
   EXPECT_THAT(large.err, HasSubstr("in one piece, and the Vulkan driver allows 262.1 kB"));
+}
+
+// Software's cooperative matrices are used only when it passes for a GPU. They are 8 by 8, in f16.
+TEST_F(Vulkan, CooperativeMatricesAgreeWithTheReference) {
+  const Words score = {"score", kLlama, "--ids", "1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19"};
+  const double expected = json_of(score + Words{"--device", "reference"})["perplexity"];
+  const double cooperative = json_of(score + kOnVulkan, {.environment = with("gpu")})["perplexity"];
+  EXPECT_NEAR(cooperative / expected, 1, 0.02);
+  EXPECT_NE(cooperative, json_of(score + kOnVulkan)["perplexity"]);
 }
 
 TEST_F(Vulkan, PipelinesAreKeptOnDiskAndDamageIsHarmless) {
   const TemporaryFolder cache;
   const auto score_with = [](const fs::path& folder) {
     // Mesa's own cache stays where it was, which spares compiling.
-    const std::string mesa = environment("XDG_CACHE_HOME").value_or(*environment("HOME") + "/.cache");
-    return json_of(kScore + kOnVulkan, {.environment = {"XDG_CACHE_HOME=" + folder.string(),
-                                                        "MESA_SHADER_CACHE_DIR=" + mesa}})["perplexity"];
+    const std::string mesa =
+        environment("XDG_CACHE_HOME").value_or(*environment("HOME") + "/.cache");
+    return json_of(kScore + kOnVulkan,
+                   {.environment = {"XDG_CACHE_HOME=" + folder.string(),
+                                    "MESA_SHADER_CACHE_DIR=" + mesa}})["perplexity"];
   };
   const json expected = score_with(cache.path());
   const fs::path file = fs::directory_iterator(cache.path() / "quern/vulkan")->path();

@@ -11,7 +11,6 @@ endforeach()
 quern_shader(integer_matvec matvec.comp -DINTEGER_DOT)
 quern_shader(bf16_gemm subgroup_gemm.comp -DBF16)
 quern_shader(f16_gemm subgroup_gemm.comp)
-quern_shader(workgroup_gemm workgroup_gemm.comp --target-env=vulkan1.3)
 
 # Attention, the sampler and the other ops.
 foreach(name convolve map moments normalize odds pool prepare_heads row_attention sampler)
@@ -19,8 +18,7 @@ foreach(name convolve map moments normalize odds pool prepare_heads row_attentio
 endforeach()
 quern_shader(plain_attention tiled_attention.comp)
 quern_shader(cooperative_attention tiled_attention.comp -DCOOPERATIVE)
-quern_shader(direct_attention tiled_attention.comp -DCOOPERATIVE -DDIRECT --target-env=vulkan1.3)  # KNOB
-quern_shader(workgroup_attention workgroup_attention.comp --target-env=vulkan1.3)  # KNOB
+quern_shader(direct_attention tiled_attention.comp -DCOOPERATIVE -DDIRECT --target-env=vulkan1.3)
 
 quern_embed_shaders(shader_table)
 
@@ -38,6 +36,7 @@ add_library(quern-vulkan MODULE
   flight.cpp
   layout.cpp
   memory.cpp
+  parameters.cpp
   pipeline_file.cpp
   pipelines.cpp
   replay.cpp

@@ -160,6 +160,7 @@ std::string Adapter::flaw() const {
   const std::pair<bool, const char*> needs[] = {
       {queue_.queueCount > 0, "a compute queue"},
       {features12_.bufferDeviceAddress, "buffer device addresses"},
+      {features12_.uniformBufferStandardLayout, "the standard layout of uniform buffers"},
       {features12_.timelineSemaphore, "timeline semaphores"},
       {features12_.hostQueryReset, "resetting queries from the host"},
       {features_.features.shaderInt64, "64-bit integers"},
@@ -212,11 +213,12 @@ Device Adapter::device(bool plain) const {
     device.shared_bytes = std::min(device.shared_bytes, Device::kLeastSharedBytes);
     return device;
   }
-  // Nothing is fast in software, which is there to test with.
+  // Software is there to test with. Its matrices take ten times as long to compile as the rest.
+  const bool is_software = kind() == Offer::Kind::software;
   device.integer_dot = dot_features_.shaderIntegerDotProduct &&
-                       (dot_speeds_.integerDotProduct4x8BitPackedSignedAccelerated ||
-                        kind() == Offer::Kind::software);
-  if (matrix_features_.cooperativeMatrix && features12_.vulkanMemoryModel && has_full_subgroups())
+                       (dot_speeds_.integerDotProduct4x8BitPackedSignedAccelerated || is_software);
+  if (matrix_features_.cooperativeMatrix && features12_.vulkanMemoryModel && has_full_subgroups() &&
+      !is_software)
     add_matrices(device);
   return device;
 }
@@ -233,14 +235,7 @@ void Adapter::add_matrices(Device& device) const {
     device.f16_matrices =
         best_shape(shapes, VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR);
   }
-  device.int8_matrices =
-      best_shape(shapes, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR);
-  const VkPhysicalDeviceCooperativeMatrix2FeaturesNV& has = matrix2_features_;
-  device.workgroup_matrices =
-      device.bf16_matrices && has.cooperativeMatrixWorkgroupScope &&
-      has.cooperativeMatrixFlexibleDimensions && has.cooperativeMatrixReductions &&
-      has.cooperativeMatrixConversions && has.cooperativeMatrixPerElementOperations &&
-      has.cooperativeMatrixTensorAddressing && has.cooperativeMatrixBlockLoads;
+  device.matrix_conversions = matrix2_features_.cooperativeMatrixConversions;
 }
 
 VkDevice Adapter::open() const {

@@ -9,17 +9,20 @@
 // clang-format off
 #define QUERN_VULKAN_FUNCTIONS(X) \
   X(AllocateCommandBuffers) \
+  X(AllocateDescriptorSets) \
   X(BeginCommandBuffer) \
+  X(CmdBindDescriptorSets) \
   X(CmdBindPipeline) \
   X(CmdCopyBuffer) \
   X(CmdDispatch) \
-  X(CmdDispatchIndirect) \
   X(CmdFillBuffer) \
   X(CmdPipelineBarrier) \
   X(CmdPushConstants) \
   X(CmdWriteTimestamp) \
   X(CreateCommandPool) \
   X(CreateComputePipelines) \
+  X(CreateDescriptorPool) \
+  X(CreateDescriptorSetLayout) \
   X(CreateDevice) \
   X(CreatePipelineCache) \
   X(CreatePipelineLayout) \
@@ -27,6 +30,8 @@
   X(CreateSemaphore) \
   X(CreateShaderModule) \
   X(DestroyCommandPool) \
+  X(DestroyDescriptorPool) \
+  X(DestroyDescriptorSetLayout) \
   X(DestroyDevice) \
   X(DestroyPipeline) \
   X(DestroyPipelineCache) \
@@ -52,6 +57,7 @@
   X(QueueSubmit) \
   X(ResetCommandPool) \
   X(ResetQueryPool) \
+  X(UpdateDescriptorSets) \
   X(WaitSemaphores)
 // clang-format on
 

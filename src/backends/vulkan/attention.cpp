@@ -40,14 +40,17 @@ struct Tiling {
 };
 
 Tiling plain_tiling(int head) {
-  return {"plain_attention", 128, 32, {16, 32, 8}, head <= 64 ? 2 : 1, 32, std::min(head, 128), false};
+  return {"plain_attention",   128,  32, {16, 32, 8}, head <= 64 ? 2 : 1, 32,
+          std::min(head, 128), false};
 }
 
 // It depends on nothing but the device and the head, as batch invariance needs.
 Tiling choose_tiling(const Device& device, int head) {
   if (!device.bf16_matrices) return plain_tiling(head);
-  if (knob("P", 0)) return plain_tiling(head);  // KNOB
-  Tiling tiling{.shader = "cooperative_attention",
+  // With narrow heads, the weights' way through shared memory takes 6% of the time.
+  const bool direct = device.matrix_conversions && head <= 128 &&
+                      device.bf16_matrices->n == device.bf16_matrices->k;
+  Tiling tiling{.shader = direct ? "direct_attention" : "cooperative_attention",
                 .threads = 4 * device.subgroup_size,
                 .team = device.subgroup_size,
                 .fragment = *device.bf16_matrices,
@@ -60,9 +63,6 @@ Tiling choose_tiling(const Device& device, int head) {
     tiling.part /= 2;
     tiling.holds_queries = false;
   }
-  tiling.threads = knob("W", tiling.threads / tiling.team) * tiling.team; tiling.strips = knob("S", tiling.strips); tiling.keys = knob("K", tiling.keys); tiling.part = knob("PART", tiling.part); tiling.holds_queries = knob("H", tiling.holds_queries) && tiling.part == head;  // KNOB
-  if (knob("D", 0) == 1) tiling.shader = "direct_attention";  // KNOB
-  if (knob("D", 0) == 2) tiling.shader = "workgroup_attention"; else if (tiling.shared_bytes() - (knob("D", 0) ? 2 * tiling.rows() * (tiling.keys - 16) : 0) > device.shared_bytes) throw std::runtime_error("too much shared");  // KNOB
   return tiling;
 }
 
@@ -107,7 +107,8 @@ bool has_keys(const AttentionParams& params) {
 }
 
 bool has_f32_input(const AttentionParams& params) {
-  return std::ranges::any_of(params.inputs, [](const HeadInput& each) { return each.source.f32 != 0; });
+  return std::ranges::any_of(params.inputs,
+                             [](const HeadInput& each) { return each.source.f32 != 0; });
 }
 
 // Prepares the inputs from `first_kind` on.
@@ -129,11 +130,12 @@ void add_tiled_attention(Scheduler& scheduler, AttentionParams params) {
   params.queries = scheduler.scratch<uint16_t>((params.kv_heads * rows + tiling.rows()) * head);
   add_preparation(scheduler, params, kQueries);
   const auto [m, n, k] = tiling.fragment;
-  scheduler.add({tiling.shader, tiling.threads,
-                 constants(head, false, tiling.team, m, n, k, tiling.strips, tiling.keys,
-                           tiling.part, tiling.holds_queries)},
-                {rows / tiling.rows() + params.step.span_capacity, head / tiling.part, params.kv_heads},
-                params, "", scheduler.op_cost());
+  scheduler.add(
+      {tiling.shader, tiling.threads,
+       constants(head, false, tiling.team, m, n, k, tiling.strips, tiling.keys, tiling.part,
+                 tiling.holds_queries)},
+      {rows / tiling.rows() + params.step.span_capacity, head / tiling.part, params.kv_heads},
+      params, "", scheduler.op_cost());
 }
 
 // As many of a group as the registers hold, and that divide it.
@@ -148,8 +150,7 @@ int choose_splits(const Device& device, const AttentionParams& params, int heads
   if (device.batch_invariant) return 1;
   const HeadInput& queries = params.inputs[kQueries];
   const int useful = std::max(heads, params.behind / tile_keys + 1);
-  int filling = 2 * device.compute_units / (queries.rows.capacity * queries.heads / heads);
-  filling = knob("FILL", 2) * device.compute_units / (queries.rows.capacity * queries.heads / heads);  // KNOB
+  const int filling = 2 * device.compute_units / (queries.rows.capacity * queries.heads / heads);
   return std::clamp(std::min(useful, filling), 1, kMostSplits);
 }
 
@@ -159,23 +160,19 @@ void add_row_attention(Scheduler& scheduler, AttentionParams params) {
   if (has_keys(params) && !appends) add_preparation(scheduler, params, kKeys);
   const HeadInput& queries = params.inputs[kQueries];
   const int head = padded(params.head_size);
-  int heads = heads_in_workgroup(params.group, head);
-  int lanes = std::max(head / (4 * kChunk), 1);
-  int threads = kThreads;
-  heads = knob("HEADS", heads); lanes = head / (knob("LOADS", 4) * kChunk); threads = knob("T", kThreads);  // KNOB
-  params.splits = choose_splits(scheduler.device(), params, heads, threads / lanes);
+  const int heads = heads_in_workgroup(params.group, head);
+  const int lanes = head / (4 * kChunk);
+  params.splits = choose_splits(scheduler.device(), params, heads, kThreads / lanes);
   if (params.splits > 1) {
     const int64_t parts = int64_t{queries.rows.capacity} * queries.heads * params.splits;
     params.partials = scheduler.scratch<float>(parts * head);
     params.log_totals = scheduler.scratch<float>(parts);
   }
-  scheduler.add({"row_attention", threads,
+  scheduler.add({"row_attention", kThreads,
                  constants(head, has_f32_input(params), heads, lanes, decodes, appends,
                            params.relative_keys != nullptr)},
                 {params.splits, queries.heads / heads, queries.rows.capacity}, params, "",
-                scheduler.op_cost())
-      .kernel.constants.push_back(knob("FEW", 2))  // KNOB
-      ;
+                scheduler.op_cost());
 }
 
 }  // namespace
@@ -188,14 +185,16 @@ std::optional<std::string> refuses_attention(const Graph& graph, const op::Atten
   const int size = graph.caches[attention.cache].head_size;
   if (size % kChunk == 0 && size <= kLargestHead && attention.scale > 0) return {};
   return fmt::format(
-      "heads must be a multiple of {} and at most {} wide, with a positive scale; these are {} wide",
+      "heads must be a multiple of {} and at most {} wide, with a positive scale; these are {} "
+      "wide",
       kChunk, kLargestHead, size);
 }
 
 void add_op(Scheduler& scheduler, const op::Attention& op) {
   const AttentionParams params = attention_params(scheduler, op);
   // For the same bits in every step, an op keeps to one shader.
-  const bool by_rows = op.relative_keys || scheduler.graph().values[op.query].rows == Rows::wanted ||
+  const bool by_rows = op.relative_keys ||
+                       scheduler.graph().values[op.query].rows == Rows::wanted ||
                        (scheduler.bucket().decode && !scheduler.device().batch_invariant);
   if (by_rows) return add_row_attention(scheduler, params);
   add_tiled_attention(scheduler, params);

@@ -62,6 +62,7 @@ class VulkanBackend final : public Backend {
   double measure_bandwidth() const override {
     constexpr int kThreads = 256;
     constexpr int kPasses = 4;
+    constexpr double kSeconds = 0.25;
     const int64_t most = context_.adapter().kind() == Offer::Kind::discrete ? 1 << 30 : 256 << 20;
     const int64_t bytes = std::clamp<int64_t>(available_memory() >> 20 << 20, 64 << 20, most);
     const Buffer memory(context_, bytes, Buffer::Kind::device);
@@ -75,7 +76,7 @@ class VulkanBackend final : public Backend {
                          ReadAllParams{memory.address()}});
     }
     double best = 0;
-    for (int run = 0; run < 3; ++run) {
+    for (const Stopwatch total; total.seconds() < kSeconds;) {
       const Stopwatch watch;
       commands.submit();
       commands.wait();

@@ -5,17 +5,11 @@
 #include <utility>
 
 #include "backends/vulkan/context.h"
-#include "base/numeric.h"
 
 namespace quern::vulkan {
-namespace {
 
-constexpr int64_t kParamBlockBytes = 64 << 10;
-constexpr int64_t kParamAlignment = 128;
-
-}  // namespace
-
-Commands::Commands(Context& context) : context_(context), pool_(context.device()) {
+Commands::Commands(Context& context)
+    : context_(context), pool_(context.device()), parameters_(context) {
   const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                      .queueFamilyIndex = context.adapter().queue_family()};
   check(vk().CreateCommandPool(context.device(), &pool, nullptr, pool_.out()), "record work");
@@ -31,26 +25,26 @@ Commands::~Commands() {
 
 void Commands::dispatch(const Dispatch& dispatch) {
   begin();
-  if (last_ != Work::none && !dispatch.independent)
-    barrier(last_ == Work::transfer || dispatch.indirect != nullptr);
+  if (last_ != Work::none && !dispatch.independent) barrier(last_ == Work::transfer);
   last_ = Work::compute;
 
   VkPipeline pipeline = context_.pipelines().get(dispatch.kernel);
   if (std::exchange(bound_, pipeline) != pipeline)
     vk().CmdBindPipeline(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
-  const void* block = keep(dispatch.params);
-  if (dispatch.indirect != nullptr) {
-    launch({{}, block});
-    const Context::Place counts = context_.place_of(dispatch.indirect);
-    return vk().CmdDispatchIndirect(handle_, counts.buffer, counts.offset);
-  }
+  VkPipelineLayout layout = context_.pipelines().layout();
+  const Parameters::Place place = parameters_.keep(dispatch.params);
+  vk().CmdBindDescriptorSets(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &place.set, 1,
+                             &place.offset);
   const uint32_t* most = context_.adapter().properties().limits.maxComputeWorkGroupCount;
   const Grid& grid = dispatch.grid;
   for (int64_t z = 0; z < grid.z; z += most[2]) {
     for (int64_t y = 0; y < grid.y; y += most[1]) {
       for (int64_t x = 0; x < grid.x; x += most[0]) {
-        launch({{static_cast<uint32_t>(x), static_cast<uint32_t>(y), static_cast<uint32_t>(z)},
-                block});
+        const Launch launch{
+            {static_cast<uint32_t>(x), static_cast<uint32_t>(y), static_cast<uint32_t>(z)},
+            place.address};
+        vk().CmdPushConstants(handle_, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof launch,
+                              &launch);
         vk().CmdDispatch(handle_, std::min<int64_t>(grid.x - x, most[0]),
                          std::min<int64_t>(grid.y - y, most[1]),
                          std::min<int64_t>(grid.z - z, most[2]));
@@ -106,7 +100,7 @@ void Commands::reset() {
   last_ = Work::none;
   bound_ = nullptr;
   ticket_ = 0;
-  param_bytes_ = 0;
+  parameters_.forget();
 }
 
 void Commands::begin() {
@@ -131,11 +125,11 @@ void Commands::barrier(bool full) const {
   VkPipelineStageFlags before = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
   VkPipelineStageFlags after = before;
   if (full) {
-    before |= VK_PIPELINE_STAGE_TRANSFER_BIT | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT;
+    before |= VK_PIPELINE_STAGE_TRANSFER_BIT;
     after = before | VK_PIPELINE_STAGE_HOST_BIT;
     memory.srcAccessMask |= VK_ACCESS_TRANSFER_WRITE_BIT;
-    memory.dstAccessMask |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT |
-                            VK_ACCESS_INDIRECT_COMMAND_READ_BIT | VK_ACCESS_HOST_READ_BIT;
+    memory.dstAccessMask |=
+        VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT | VK_ACCESS_HOST_READ_BIT;
   }
   vk().CmdPipelineBarrier(handle_, before, after, 0, 1, &memory, 0, nullptr, 0, nullptr);
 }
@@ -146,28 +140,10 @@ void Commands::end() {
   state_ = State::ended;
 }
 
-void Commands::launch(const Launch& launch) const {
-  vk().CmdPushConstants(handle_, context_.pipelines().layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                        sizeof launch, &launch);
-}
-
-// Gives the device's address for a copy of them.
-const uint8_t* Commands::keep(std::span<const uint8_t> params) {
-  const int64_t bytes = round_up<int64_t>(std::ssize(params), kParamAlignment);
-  if (param_bytes_ % kParamBlockBytes + bytes > kParamBlockBytes)
-    param_bytes_ = round_up(param_bytes_, kParamBlockBytes);
-  const int64_t index = param_bytes_ / kParamBlockBytes;
-  const int64_t offset = param_bytes_ % kParamBlockBytes;
-  if (index == std::ssize(param_blocks_))
-    param_blocks_.push_back(
-        std::make_unique<Buffer>(context_, kParamBlockBytes, Buffer::Kind::window));
-  param_bytes_ += bytes;
-  std::ranges::copy(params, param_blocks_[index]->host() + offset);
-  return param_blocks_[index]->address() + offset;
-}
-
-Transfer::Transfer(Context& context, int64_t buffer_bytes)
-    : buffer_(context, buffer_bytes, Buffer::Kind::download), commands_(context) {}
+Transfer::Transfer(Context& context, const Device& device)
+    : buffer_(context, std::min<int64_t>(4 << 20, device.largest_allocation),
+              Buffer::Kind::download),
+      commands_(context) {}
 
 void Transfer::send(const void* device, const void* host, int64_t bytes) {
   for (int64_t done = 0; done < bytes; done += buffer_.bytes()) {

@@ -1,17 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
-#include <vector>
 
 #include "backends/vulkan/api.h"
+#include "backends/vulkan/device.h"
 #include "backends/vulkan/dispatch.h"
 #include "backends/vulkan/memory.h"
+#include "backends/vulkan/parameters.h"
 
 namespace quern::vulkan {
-
-struct Launch;
 
 /// A command buffer, for one thread at a time. A submission sees the results of all before it, from
 /// any thread, and the host sees them after `wait`. Every pointer is a device address.
@@ -46,8 +44,6 @@ class Commands {
   void start_transfer();
   void barrier(bool full) const;
   void end();
-  void launch(const Launch& launch) const;
-  const uint8_t* keep(std::span<const uint8_t> params);
 
   Context& context_;
   Owned<VkCommandPool, &Api::DestroyCommandPool> pool_;
@@ -56,14 +52,13 @@ class Commands {
   Work last_ = Work::none;
   VkPipeline bound_ = nullptr;
   uint64_t ticket_ = 0;
-  std::vector<std::unique_ptr<Buffer>> param_blocks_;
-  int64_t param_bytes_ = 0;  // used, counting earlier blocks as full
+  Parameters parameters_;
 };
 
 /// Copies between the host and the device through a buffer of its own, as submissions.
 class Transfer {
  public:
-  explicit Transfer(Context& context, int64_t buffer_bytes = 4 << 20);
+  Transfer(Context& context, const Device& device);
 
   void send(const void* device, const void* host, int64_t bytes);
   void fetch(void* host, const void* device, int64_t bytes);

@@ -17,7 +17,8 @@ VmaAllocator create_allocator(const Adapter& adapter, VkDevice device) {
                               .physicalDevice = adapter.handle(),
                               .device = device,
                               // Larger buffers get memory of their own, so little lies unused.
-                              .preferredLargeHeapBlockSize = 16 << 20,
+                              .preferredLargeHeapBlockSize = std::min<VkDeviceSize>(
+                                  16 << 20, adapter.device(true).largest_allocation),
                               .pVulkanFunctions = &functions,
                               .instance = vk().instance,
                               .vulkanApiVersion = VK_API_VERSION_1_2};

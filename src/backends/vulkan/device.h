@@ -28,8 +28,7 @@ struct Device {
   bool integer_dot = false;
   std::optional<MatrixShape> bf16_matrices;  // summed in f32
   std::optional<MatrixShape> f16_matrices;   // summed in f32
-  std::optional<MatrixShape> int8_matrices;  // signed, and summed in 32 bits
-  bool workgroup_matrices = false;           // all of VK_NV_cooperative_matrix2, with bf16
+  bool matrix_conversions = false;           // sums become factors without leaving the registers
 
   // See BackendOptions.
   bool keep_f32 = false;

@@ -32,9 +32,11 @@ struct Grid {
 };
 
 struct Dispatch {
+  static constexpr size_t kMostParamBytes = 768;
+
   /// `values` is the struct that the shader names in PARAMETERS.
   template <typename Params>
-    requires std::is_trivially_copyable_v<Params>
+    requires(std::is_trivially_copyable_v<Params> && sizeof(Params) <= kMostParamBytes)
   Dispatch(Kernel what, Grid groups, const Params& values)
       : kernel(std::move(what)),
         grid(groups),
@@ -47,8 +49,6 @@ struct Dispatch {
   /// It needs no barrier, since it touches nothing that is written, and writes nothing that is
   /// read, by the dispatches since the last one.
   bool independent = false;
-  /// If set, replaces `grid` by three counts of up to 65,535 that an earlier dispatch wrote.
-  const uint32_t* indirect = nullptr;
 };
 
 }  // namespace quern::vulkan

@@ -24,7 +24,7 @@ class VulkanExecutor final : public Executor {
         threads_(threads),
         heaps_(allocate_program(context, program, device)),
         layout_(program, device, heaps_),
-        transfer_(context),
+        transfer_(context, device),
         flights_{{{context, program, layout_.workspace}, {context, program, layout_.workspace}}},
         replays_(program.plans.size()) {
     layout_.weights.upload(context, threads, progress);

@@ -40,7 +40,8 @@ Flight::Flight(Context& context, const Program& program, const Workspace& worksp
       opening_(context),
       mapped_rows_(context),
       closing_(context) {
-  for (const Plan& plan : program.plans) inputs_.emplace_back(step_.host(), program, plan, kPackedRows);
+  for (const Plan& plan : program.plans)
+    inputs_.emplace_back(step_.host(), program, plan, kPackedRows);
 }
 
 Commands& Flight::send(int plan, const Batch& batch) {

@@ -2,13 +2,14 @@
 #include <algorithm>
 
 #include "backends/vulkan/product.h"
-#include "/work/wt/vkmat/knob.h"
 
 namespace quern::vulkan {
 namespace {
 
 constexpr int kThreads = Device::kLeastThreads;
 constexpr int kLowestBlock = 32;
+constexpr int kHighestBlock = 128;
+constexpr int kBand = 8;  // blocks
 
 // A kernel, and the job of one of its workgroups.
 struct Tiling {
@@ -22,14 +23,17 @@ struct Tiling {
 };
 
 Tiling subgroup_tiling(const Device& device, const MatrixShape& shape, int rows) {
-  const bool tall = rows >= 128;
-  Tiling tiling{.rows = rows, .depth = tall ? knob("G_DEPTH", kRun) : 2 * kRun};
-  if (tall) tiling.outputs = knob("G_OUT", 128);
-  const int subgroups = tall && knob("G_SG", 0) ? knob("G_SG", 0) : std::max(4, 128 / device.subgroup_size);
+  Tiling tiling{.rows = rows, .depth = 2 * kRun};
+  const auto fits = [&](int stages) {
+    return stages * (rows + tiling.outputs) * (2 * tiling.depth + 16) + 4 * rows <=
+           device.shared_bytes;
+  };
+  // One deep stage is faster than two shallow ones.
+  if (!fits(1)) tiling.depth = kRun;
+  const int stages = fits(2) ? 2 : 1;
+  const int subgroups = std::max(4, 128 / device.subgroup_size);
   tiling.threads = subgroups * device.subgroup_size;
-  const int down = std::min(tall ? knob("G_DOWN", std::max(2, subgroups / 4)) : subgroups / 4, rows / shape.m);
-  const int stage_bytes = (rows + tiling.outputs) * (2 * tiling.depth + 16);
-  const int stages = std::min(knob("G_STAGES", 2), 2 * stage_bytes + 4 * rows <= device.shared_bytes ? 2 : 1);
+  const int down = std::min(std::max(subgroups / 4, rows == kHighestBlock ? 2 : 1), rows / shape.m);
   tiling.constants = constants(stages, subgroups / down, shape.m, shape.n, shape.k);
   return tiling;
 }
@@ -40,7 +44,7 @@ Tiling tiling_for(const Device& device, const MatrixLayout& layout, int rows) {
   const bool bf16 = device.bf16_matrices && !is_wide && !layout.holds(Type::f16);
   const std::optional<MatrixShape> shape = bf16 ? device.bf16_matrices : device.f16_matrices;
   if (!shape || is_wide) {
-    return {.shader = "plain_gemm", .rows = rows, .outputs = rows < 128 ? 128 : 64};
+    return {.shader = "plain_gemm", .rows = rows, .outputs = rows < kHighestBlock ? 128 : 64};
   }
   Tiling tiling = subgroup_tiling(device, *shape, rows);
   tiling.shader = bf16 ? "bf16_gemm" : "f16_gemm";
@@ -65,8 +69,8 @@ Tiling dense_tiling(const Device& device, const Product& product) {
 int split_columns(const Device& device, const Product& product, const Tiling& tiling) {
   constexpr int kFewestColumns = 256;
   constexpr int64_t kMostSplits = 16;
-  const int64_t splits = std::clamp<int64_t>(2 * device.compute_units / job_count(product, tiling), 1,
-                                             kMostSplits);
+  const int64_t splits =
+      std::clamp<int64_t>(2 * device.compute_units / job_count(product, tiling), 1, kMostSplits);
   return std::max(
       round_up(ceil_div(product.matrix.columns, static_cast<int>(splits)), tiling.depth),
       kFewestColumns);
@@ -99,14 +103,13 @@ void prepare_source(Scheduler& scheduler, const Product& product, const Tiling& 
 void add_jobs(Scheduler& scheduler, const Product& product, const Tiling& tiling,
               const GemmParams& job) {
   GemmParams params = job;
-  const int kBand = knob("G_BAND", 8);
   const int bands = ceil_div(params.block_count, kBand);
   params.band = ceil_div(params.block_count, bands);
   params.epilogue = product.epilogue;
   const bool windowed = params.windows.taps > 0;
   const int width = windowed ? params.windows.channels : product.matrix.columns;
-  std::vector<uint32_t> own =
-      constants(tiling.rows, tiling.outputs, tiling.depth, windowed, width % 8 != 0);
+  std::vector<uint32_t> own = constants(tiling.rows, tiling.outputs, tiling.depth, windowed,
+                                        width % 8 != 0, product.matrix.columns % tiling.depth == 0);
   own.insert(own.end(), tiling.constants.begin(), tiling.constants.end());
   const Grid grid{int64_t{params.band} * ceil_div(product.matrix_rows(), tiling.outputs), bands,
                   ceil_div(product.matrix.columns, params.split_columns)};
@@ -132,7 +135,6 @@ void add_split_jobs(Scheduler& scheduler, const Product& product, const Tiling& 
 }  // namespace
 
 int block_rows_for(int rows) {
-  const int kHighestBlock = knob("G_ROWS", 128);
   int height = kLowestBlock;
   while (height < std::min(rows, kHighestBlock)) height *= 2;
   return height;
@@ -141,12 +143,9 @@ int block_rows_for(int rows) {
 void add_gemm(Scheduler& scheduler, const Product& product, const GemmRows& rows) {
   const Device& device = scheduler.device();
   const bool routed = rows.blocks != nullptr;
-  Tiling tiling =
+  const Tiling tiling =
       routed ? tiling_for(device, product.layout, rows.block_rows) : dense_tiling(device, product);
   const int columns = product.matrix.columns;
-  if (knob("W", 0) && device.workgroup_matrices && tiling.shader == "bf16_gemm" && tiling.rows >= 128 && !rows.windows && columns % 64 == 0 && product.epilogue.destinations[1].width == 0) {
-    tiling = {"workgroup_gemm", knob("W_TH", 256), tiling.rows, knob("G_OUT", 128), knob("G_DEPTH", 64), constants(knob("W_UNROLL", 1), knob("W_CLAMP", 1), knob("G_STAGES", 1))};
-  }
   GemmParams params{
       .matrix = product.matrix,
       .rows = product.rows,

@@ -16,7 +16,7 @@ Heaps measure(const Program& program, const Device& device) {
 }  // namespace
 
 Layout::Layout(const Program& program, const Device& device, Heaps& heaps)
-    : workspace(program, heaps), weights(program, device, heaps.weights) {
+    : workspace(program, heaps), weights(program, device, heaps.weights, heaps.working) {
   uint8_t* scratch = heaps.scratch.take(0);
   int64_t scratch_bytes = 0;
   for (const Plan& plan : program.plans) {

@@ -120,8 +120,8 @@ int MatrixLayout::tile_bytes() const {
 std::vector<uint32_t> MatrixLayout::constants() const {
   const ScaleForm form = scheme_of({.type = Type::affine, .scale_type = float_type_}).scale_form;
   const Scheme scheme = scheme_.value_or(Scheme{.bits = bits(), .group = 0, .scale_form = form});
-  return constants(scheme.bits, scheme.group, scheme.zero, scheme.codebook, scheme.scale_form,
-                      scheme.has_offset);
+  return vulkan::constants(scheme.bits, scheme.group, scheme.zero, scheme.codebook,
+                           scheme.scale_form, scheme.has_offset);
 }
 
 void MatrixLayout::pack_row(const Weight& weight, int64_t matrix, int64_t row, int64_t place,

@@ -31,6 +31,7 @@ class MatrixLayout {
   MatrixLayout(const Weight& weight, bool keep_f32);
 
   bool is_quantized() const { return scheme_.has_value(); }
+  int bits() const { return scheme_ ? scheme_->bits : 8 * block_bytes(float_type_); }
   /// Whether the weights are kept as floats of this type.
   bool holds(Type type) const { return !scheme_ && float_type_ == type; }
   /// Of a row, as shaders load it: runs, or eight floats.
@@ -49,7 +50,6 @@ class MatrixLayout {
                 uint8_t* tiles) const;
 
  private:
-  int bits() const { return scheme_ ? scheme_->bits : 8 * block_bytes(float_type_); }
   int runs() const { return ceil_div(columns_, kRun); }
   int scales_start() const { return kTileRows * runs() * kRun / 8 * bits(); }
   int steps_start() const;

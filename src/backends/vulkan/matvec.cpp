@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "backends/vulkan/product.h"
-#include "/work/wt/vkmat/knob.h"
 
 namespace quern::vulkan {
 namespace {
@@ -12,14 +11,24 @@ constexpr int kMostRows = 8;
 constexpr int kBlockColumns = 16;
 constexpr int kFewestSlices = 4;
 
-// Threads share a matrix's row until there are enough of them to keep the memory busy.
-int slices_for(const Device& device, int64_t matrix_rows, int pieces, int fewest, int most) {
-  const int kThreadsForAUnit = knob("MV_FILL", 768);
-  int slices = fewest;
-  while (slices < most && slices < pieces &&
-         matrix_rows * slices < int64_t{device.compute_units} * kThreadsForAUnit)
-    slices *= 2;
-  return slices;
+struct Workgroup {
+  int rows = 0;    // of the matrix
+  int slices = 0;  // threads that share each
+};
+
+// Every workgroup first waits for the whole input, so it is best that each compute unit gets just
+// one, with as many threads as it can hold. A matrix too long for that takes many small ones.
+Workgroup workgroup_for(const Device& device, int matrix_rows, int products, int pieces,
+                        int fewest_slices) {
+  const int units = std::max(device.compute_units / products, 1);
+  const int whole_rows = std::max(device.subgroup_size / fewest_slices, kTileRows);
+  Workgroup group{round_up(ceil_div(matrix_rows, units), whole_rows), fewest_slices};
+  if (group.rows * group.slices > device.most_threads)
+    return {Device::kLeastThreads / fewest_slices, fewest_slices};
+  while ((group.slices < pieces || group.rows * group.slices < Device::kLeastThreads) &&
+         2 * group.rows * group.slices <= device.most_threads)
+    group.slices *= 2;
+  return group;
 }
 
 // Of each line. Rounded up, so that similar widths share a pipeline.
@@ -53,14 +62,16 @@ void add_matvec(Scheduler& scheduler, const Product& product, const MatvecExtras
   const int lines = combines ? active : rows;
   Grid grid{1, extras.mode == kSpread ? active : 1, extras.mode == kDense ? 1 : capacity};
 
-  const int threads = std::min(device.most_threads, product.matrix.columns * (combines ? active : 1) > 4096 ? knob("MV_THL", 512) : knob("MV_TH", 256));
   const int sharers = combines ? active : 1;
   const int pieces = product.layout.pieces() * sharers;
-  const int slices = slices_for(
-      device, product.matrix_rows() * grid.y * grid.z, pieces,
-      std::max<int>(knob("MV_MIN", kFewestSlices), std::bit_ceil<unsigned>(sharers)), threads / kTileRows);
-  grid.x = ceil_div(product.matrix_rows(), threads / slices);
-  const int ahead = std::min(ceil_div(pieces, slices), knob("MV_AHEAD", 4));
+  const auto [own_rows, slices] =
+      workgroup_for(device, product.matrix_rows(), static_cast<int>(grid.y * grid.z), pieces,
+                    std::max<int>(kFewestSlices, std::bit_ceil<unsigned>(sharers)));
+  const int threads = own_rows * slices;
+  grid.x = ceil_div(product.matrix_rows(), own_rows);
+  // With more, a full workgroup runs out of registers.
+  const int most_ahead = extras.mode == kDense && product.layout.bits() <= 4 ? 3 : 2;
+  const int ahead = std::min(ceil_div(pieces, slices), most_ahead);
 
   const bool integers = device.integer_dot && product.layout.is_quantized();
   const int columns = product.matrix.columns;
@@ -79,8 +90,8 @@ void add_matvec(Scheduler& scheduler, const Product& product, const MatvecExtras
   if (combines) params.combined_bias = std::exchange(params.epilogue.bias, nullptr);
   scheduler.add({integers ? "integer_matvec" : "matvec", threads,
                  product.constants(constants(extras.mode, lines, blocks, slices, ahead,
-                                                extras.norm.has_value(), extras.sum.has_value(),
-                                                columns % kBlockColumns != 0))},
+                                             extras.norm.has_value(), extras.sum.has_value(),
+                                             columns % kBlockColumns != 0))},
                 grid, params, product.part, product.cost);
 }
 

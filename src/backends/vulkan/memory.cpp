@@ -37,7 +37,7 @@ Buffer::Buffer(Context& context, int64_t bytes, Kind kind) : context_(context), 
       .size = static_cast<VkDeviceSize>(round_up(std::max<int64_t>(bytes, 1), kAlignment)),
       .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
                VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-               VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT};
+               VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT};
   const VmaAllocationCreateInfo memory =
       memory_for(kind, context.adapter().kind() == Offer::Kind::discrete);
   VmaAllocationInfo allocated{};

@@ -31,6 +31,7 @@ class Buffer {
   uint8_t* address() const { return address_; }
   uint8_t* host() const { return host_; }
   int64_t bytes() const { return bytes_; }
+  VkBuffer_T* handle() const { return handle_; }
 
  private:
   Context& context_;

@@ -21,12 +21,13 @@ std::span<const uint32_t> code_of(const std::string& name) {
 
 class Specialization {
  public:
-  Specialization(const Kernel& kernel, uint32_t subgroup_size) {
+  Specialization(const Kernel& kernel, const Adapter& adapter) {
     uint32_t id = 0;
     for (const uint32_t value : kernel.constants) add(id++, value);
     id = kFirstCommonConstant;
-    const auto threads = static_cast<uint32_t>(kernel.threads);
-    for (const uint32_t value : {threads, threads, subgroup_size}) add(id++, value);
+    for (const uint32_t value : constants(kernel.threads, kernel.threads, adapter.subgroup_size(),
+                                          adapter.kind() == Offer::Kind::software))
+      add(id++, value);
   }
 
   VkSpecializationInfo info() const {
@@ -50,10 +51,20 @@ Pipelines::Pipelines(const Adapter& adapter, VkDevice device)
     : adapter_(adapter),
       device_(device),
       file_(adapter.properties()),
+      set_layout_(device),
       layout_(device),
       cache_(device) {
+  const VkDescriptorSetLayoutBinding params{0, kParamsType, 1, VK_SHADER_STAGE_COMPUTE_BIT};
+  const VkDescriptorSetLayoutCreateInfo set{
+      .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+      .bindingCount = 1,
+      .pBindings = &params};
+  check(vk().CreateDescriptorSetLayout(device, &set, nullptr, set_layout_.out()),
+        "open the device");
   const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(Launch)};
   const VkPipelineLayoutCreateInfo layout{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                          .setLayoutCount = 1,
+                                          .pSetLayouts = set_layout_.out(),
                                           .pushConstantRangeCount = 1,
                                           .pPushConstantRanges = &range};
   check(vk().CreatePipelineLayout(device, &layout, nullptr, layout_.out()), "open the device");
@@ -98,7 +109,7 @@ void Pipelines::compile(const Kernel& kernel, VkPipeline* pipeline) const {
   const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{
       .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
       .requiredSubgroupSize = static_cast<uint32_t>(adapter_.subgroup_size())};
-  const Specialization specialization(kernel, size.requiredSubgroupSize);
+  const Specialization specialization(kernel, adapter_);
   const VkSpecializationInfo constants = specialization.info();
   VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,

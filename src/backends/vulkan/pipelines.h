@@ -14,15 +14,19 @@ namespace quern::vulkan {
 /// Every shader's push constants, as common.glsl declares them.
 struct Launch {
   uint32_t first_group[3];
-  const void* block;
+  const void* readable;
 };
 
 /// Compiles each kernel when it is first needed. Thread-safe.
 class Pipelines {
  public:
+  /// The one descriptor, which holds a dispatch's parameters.
+  static constexpr VkDescriptorType kParamsType = VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC;
+
   Pipelines(const Adapter& adapter, VkDevice device);
   ~Pipelines();
 
+  VkDescriptorSetLayout set_layout() const { return set_layout_.get(); }
   VkPipelineLayout layout() const { return layout_.get(); }
   VkPipeline get(const Kernel& kernel);
   /// Compiles many at once.
@@ -42,6 +46,7 @@ class Pipelines {
   const Adapter& adapter_;
   VkDevice device_;
   PipelineFile file_;
+  Owned<VkDescriptorSetLayout, &Api::DestroyDescriptorSetLayout> set_layout_;
   Owned<VkPipelineLayout, &Api::DestroyPipelineLayout> layout_;
   Owned<VkPipelineCache, &Api::DestroyPipelineCache> cache_;
 

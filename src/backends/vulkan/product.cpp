@@ -43,7 +43,7 @@ std::vector<uint32_t> Product::constants(const std::vector<uint32_t>& own) const
     ragged |= destination.width % 4 != 0;
   }
   std::vector<uint32_t> all = layout.constants();
-  for (const auto& more : {constants(gate, bounded, ragged), own})
+  for (const auto& more : {vulkan::constants(gate, bounded, ragged), own})
     all.insert(all.end(), more.begin(), more.end());
   return all;
 }

@@ -53,9 +53,9 @@ void add_map(Scheduler& scheduler, uint32_t map, const MapParams& params) {
   const int run = map == kMapRotate ? params.run / 2 : map == kMapAffine ? params.run : 0;
   const int piece = piece_for({params.width, params.second_width, params.second_column, run});
   const int64_t pieces = int64_t{params.rows.capacity} * params.width / piece;
-  scheduler.add(
-      {"map", kThreads, constants(piece, f32_bits({params.source, params.second, params.result}), map)},
-      {ceil_div<int64_t>(pieces, int64_t{kThreads} * kMapThreadPieces)}, params);
+  scheduler.add({"map", kThreads,
+                 constants(piece, f32_bits({params.source, params.second, params.result}), map)},
+                {ceil_div<int64_t>(pieces, int64_t{kThreads} * kMapThreadPieces)}, params);
 }
 
 NormParams norm_params(const Scheduler& scheduler, const std::optional<RmsNorm>& norm,
@@ -88,8 +88,8 @@ void add_normalize(Scheduler& scheduler, const NormalizeParams& params) {
   };
   const int piece = piece_for({params.run, column_of(params.norm), column_of(params.next)});
   const int pieces = params.run / piece;
-  int team = std::min(static_cast<int>(std::bit_ceil<unsigned>(ceil_div(pieces, kThreadPieces))), kThreads);
-  team = std::min(static_cast<int>(std::bit_ceil<unsigned>(ceil_div(pieces, knob("PIECES", kThreadPieces)))), kThreads);  // KNOB
+  const int team = std::min(
+      static_cast<int>(std::bit_ceil<unsigned>(ceil_div(pieces, kThreadPieces))), kThreads);
   const uint32_t f32 = f32_bits({params.left, params.right, params.sum, params.next_result});
   scheduler.add({"normalize", kThreads,
                  constants(piece, f32, team, ceil_div(pieces, team), params.norm.form,
@@ -186,7 +186,8 @@ void add_op(Scheduler& scheduler, const op::Activate& op) {
 
 void add_op(Scheduler& scheduler, const op::Apply& op) {
   static_assert(kMapGelu == static_cast<uint32_t>(Function::gelu));
-  add_map(scheduler, static_cast<uint32_t>(op.function), map_params(scheduler, op.input, op.output));
+  add_map(scheduler, static_cast<uint32_t>(op.function),
+          map_params(scheduler, op.input, op.output));
 }
 
 void add_op(Scheduler& scheduler, const op::Clamp& op) {
@@ -210,7 +211,8 @@ void add_op(Scheduler& scheduler, const op::Modulate& op) {
   const auto [source, column, form] = op.modulation;
   MapParams params = map_params(scheduler, op.input, op.output, source);
   params.second_column = column;
-  add_map(scheduler, form == Modulation::Form::tanh ? kMapModulateTanh : kMapModulateOnePlus, params);
+  add_map(scheduler, form == Modulation::Form::tanh ? kMapModulateTanh : kMapModulateOnePlus,
+          params);
 }
 
 void add_op(Scheduler& scheduler, const op::Add& op) {
@@ -219,7 +221,8 @@ void add_op(Scheduler& scheduler, const op::Add& op) {
     params.factor = op.factor;
     return add_map(scheduler, kMapAdd, params);
   }
-  const int run = op.right_norm ? scheduler.columns(op.right_norm->gain) : scheduler.width(op.output);
+  const int run =
+      op.right_norm ? scheduler.columns(op.right_norm->gain) : scheduler.width(op.output);
   NormalizeParams params = normalize_params(scheduler, op.right, op.output, run);
   params.left = scheduler.operand(op.left);
   params.norm = norm_params(scheduler, op.right_norm, op.right_modulation);

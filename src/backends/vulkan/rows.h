@@ -6,7 +6,6 @@
 #include "backends/vulkan/scheduler.h"
 #include "backends/vulkan/shaders/rope.h"
 #include "graph/backend.h"
-#include "/tmp/vkattn/knob.h"  // KNOB
 
 namespace quern::vulkan {
 

@@ -92,7 +92,7 @@ class WeightStore::Courier {
   Commands commands_;
 };
 
-WeightStore::WeightStore(const Program& program, const Device& device, Heap& memory)
+WeightStore::WeightStore(const Program& program, const Device& device, Heap& memory, Heap& working)
     : program_(program), graph_(program.graph), keep_f32_(device.keep_f32), memory_(memory) {
   // A stack is never larger than its parts would be alone.
   for (const std::vector<WeightId>& visit : program.visits) {
@@ -103,7 +103,7 @@ WeightStore::WeightStore(const Program& program, const Device& device, Heap& mem
     }
     room_bytes_ = std::max(room_bytes_, round_up(room.used(), Slot::kAlignment));
   }
-  if (room_bytes_ > 0) visits_.assign(program.visits.size(), {Carver(memory.take(room_bytes_))});
+  if (room_bytes_ > 0) visits_.assign(program.visits.size(), {Carver(working.take(room_bytes_))});
 }
 
 WeightStore::~WeightStore() = default;

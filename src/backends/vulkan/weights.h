@@ -24,7 +24,8 @@ struct Stack {
 /// Gives each weight a place on the device when it is first asked for, and later fills them all.
 class WeightStore {
  public:
-  WeightStore(const Program& program, const Device& device, Heap& memory);
+  /// The room for matrices that visit is taken from `working`.
+  WeightStore(const Program& program, const Device& device, Heap& memory, Heap& working);
   ~WeightStore();
   WeightStore(const WeightStore&) = delete;
   WeightStore& operator=(const WeightStore&) = delete;

@@ -1,8 +1,8 @@
 #include "backends/vulkan/workspace.h"
 
-#include "backends/vulkan/matrix.h"
 #include "backends/gpu/step_input.h"
 #include "backends/vulkan/attention.h"
+#include "backends/vulkan/matrix.h"
 
 namespace quern::vulkan {
 

@@ -4,6 +4,7 @@
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_scalar_block_layout : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int16 : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
@@ -14,23 +15,20 @@
 
 #include "backends/vulkan/shaders/shared.h"
 
-// Pipelines sets these three. Every subgroup is full.
+// Pipelines sets these four. Every subgroup is full.
 layout(local_size_x_id = 100) in;
 layout(constant_id = 101) const uint kThreads = 64;
 layout(constant_id = 102) const uint kSubgroupSize = 32;
+layout(constant_id = 103) const bool kSoftware = false;
 const uint kSubgroups = kThreads / kSubgroupSize;
 
 layout(push_constant) uniform Launch {
   uvec3 first_group;
-  Address block;
+  Address readable;  // any word that may be loaded
 } launch;
 
 // Declares `params` to be the struct that the host gave to the Dispatch.
-#define PARAMETERS(Type) \
-  layout(buffer_reference, std430, buffer_reference_align = 16) restrict readonly buffer Block { \
-    Type values; \
-  }
-#define params Block(launch.block).values
+#define PARAMETERS(Type) layout(std430, binding = 0) uniform Block { Type params; }
 
 // A long grid is run in parts, so gl_WorkGroupID and gl_NumWorkGroups would mislead.
 #define group_id (gl_WorkGroupID + launch.first_group)
@@ -66,10 +64,12 @@ float from_bf16(uint bits) { return uintBitsToFloat(bits << 16); }
 vec2 unpack_bf16(uint pair) { return uintBitsToFloat(uvec2(pair << 16, pair & 0xffff0000u)); }
 vec4 unpack_bf16(uvec2 pairs) { return vec4(unpack_bf16(pairs.x), unpack_bf16(pairs.y)); }
 
+bool is_nan(float value) { return (floatBitsToUint(value) & 0x7fffffffu) > 0x7f800000u; }
+
 // Rounds to nearest, ties to even, and keeps a NaN.
 uint to_bf16(float value) {
   const uint bits = floatBitsToUint(value);
-  return (bits & 0x7fffffffu) > 0x7f800000u ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+  return is_nan(value) ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
 }
 uint pack_bf16(vec2 values) { return to_bf16(values.x) | to_bf16(values.y) << 16; }
 uvec2 pack_bf16(vec4 values) { return uvec2(pack_bf16(values.xy), pack_bf16(values.zw)); }
@@ -100,16 +100,23 @@ void store(Operand to, uint index, vec4 values) {
   else Uvec2s(to.data).at[index / 4] = pack_bf16(values);
 }
 
-int row_count(RowCount rows) {
-  return rows.actual == 0 ? rows.capacity : ConstInts(rows.actual).at[0];
+// Element `index` of an array that may be null. lavapipe does not keep a load behind its branch
+// when all threads share the address, so there it must be a good one either way.
+int int_or(Address array, int index, int otherwise) {
+  if (!kSoftware && array == 0) return otherwise;
+  const int value = ConstInts(array == 0 ? launch.readable : array + 4 * index).at[0];
+  return array == 0 ? otherwise : value;
 }
-int token_of(RowCount rows, int row) {
-  return rows.tokens == 0 ? row : ConstInts(rows.tokens).at[row];
+float float_or(Address array, uint index, float otherwise) {
+  return intBitsToFloat(int_or(array, int(index), floatBitsToInt(otherwise)));
 }
 
-// Unlike GLSL's clamp, it keeps a NaN.
+int row_count(RowCount rows) { return int_or(rows.actual, 0, rows.capacity); }
+int token_of(RowCount rows, int row) { return int_or(rows.tokens, row, row); }
+
+// Unlike GLSL's clamp, it keeps a NaN. A driver may turn any comparison of floats into that.
 float bounded(float value, Bounds bounds) {
-  return value < bounds.low ? bounds.low : value > bounds.high ? bounds.high : value;
+  return is_nan(value) ? value : clamp(value, bounds.low, bounds.high);
 }
 
 float sigmoid(float x) { return 1 / (1 + exp(-x)); }

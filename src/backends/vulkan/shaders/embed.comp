@@ -7,9 +7,8 @@ PARAMETERS(EmbedParams);
 
 // As graph/batch.h resolves a token.
 uint id_of(int row) {
-  if (params.ids == 0) return row;
-  const int entry = ConstInts(params.ids).at[token_of(params.rows, row) * params.id_stride];
-  return entry >= 0 ? entry : max(ConstInts(params.previous_draws).at[-1 - entry], 0);
+  const int entry = int_or(params.ids, token_of(params.rows, row) * params.id_stride, row);
+  return max(int_or(entry < 0 ? params.previous_draws : 0, -1 - entry, entry), 0);
 }
 
 void main() {

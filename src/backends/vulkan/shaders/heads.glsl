@@ -21,12 +21,13 @@ const float kLog2E = 1.44269504;
 const float kSlack = 20;
 const float kNoReference = -1e30;
 
-float sink_of(uint head) { return kLog2E * ConstFloats(params.sinks).at[head]; }
+// A row's first reference is its sink, if it has one.
+float first_reference(uint head) { return kLog2E * float_or(params.sinks, head, kNoReference); }
 
 // The first and the last position that a token sees.
 ivec2 keys_seen(Span span, int token) {
-  int last = token + min(params.ahead, span.first_row + span.count - 1 - token);
-  if (params.step.block_ends != 0) last = max(last, ConstInts(params.step.block_ends).at[token]);
+  const int last = max(token + min(params.ahead, span.first_row + span.count - 1 - token),
+                       int_or(params.step.block_ends, token, token));
   return ivec2(max(position_in(span, token) - params.behind, 0), position_in(span, last));
 }
 

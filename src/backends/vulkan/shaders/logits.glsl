@@ -57,25 +57,30 @@ float largest_in_block() {
   return workgroup_max(largest);
 }
 
-// A sortable score above the complement of its token, so the lower id wins a tie. 0 is no token.
-#define Rank uint64_t
+// A sortable score above the complement of its token, so the lower id wins a tie.
+#define Rank uvec2
+const Rank kNoRank = Rank(0);
 
-Rank rank_of(float score, int token) { return packUint2x32(uvec2(~token, sortable(score))); }
-int ranked_token(Rank rank) { return ~int(rank); }
-float ranked_score(Rank rank) { return from_sortable(uint(rank >> 32)); }
+Rank rank_of(float score, int token) { return Rank(~token, sortable(score)); }
+int ranked_token(Rank rank) { return ~int(rank.x); }
+float ranked_score(Rank rank) { return from_sortable(rank.y); }
+bool is_below(Rank one, Rank other) { return one.y == other.y ? one.x < other.x : one.y < other.y; }
+Rank higher(Rank one, Rank other) { return is_below(one, other) ? other : one; }
 
-shared Rank subgroup_ranks[kSubgroups];
+shared uint highest_score;
+shared uint highest_token;
 
-// All the workgroup's threads must call it, and all get the result.
+// All the workgroup's threads must call it, and all get the result. With subgroupMax in place of
+// the atomics, NVIDIA's driver 580 gives wrong results when it is called in a loop.
 Rank highest_rank(Rank rank) {
-  const uvec2 own = unpackUint2x32(rank);
-  const uint score = subgroupMax(own.y);
-  const uint token = subgroupMax(own.y == score ? own.x : 0);
   barrier();
-  if (subgroupElect()) subgroup_ranks[gl_SubgroupID] = packUint2x32(uvec2(token, score));
+  if (thread_id == 0) highest_score = highest_token = 0;
   barrier();
-  for (uint i = 0; i < kSubgroups; ++i) rank = max(rank, subgroup_ranks[i]);
-  return rank;
+  atomicMax(highest_score, rank.y);
+  barrier();
+  if (rank.y == highest_score) atomicMax(highest_token, rank.x);
+  barrier();
+  return Rank(highest_token, highest_score);
 }
 
 #endif

@@ -95,7 +95,7 @@ Scales scales_of(Piece piece) {
       if (kHasOffset) scales.offset *= bytes.y;
     }
   }
-  if (kLevelOfZero != 0) scales.offset = scales.scale * float(-kLevelOfZero);
+  if (kLevelOfZero != 0) scales.offset -= scales.scale * float(kLevelOfZero);
   return scales;
 }
 

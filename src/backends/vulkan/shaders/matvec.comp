@@ -52,11 +52,11 @@ struct Walk {
   uint end;
 };
 
+// Past the end it repeats the last piece, since loads behind branches are slower.
 void fetch(Walk walk) {
-  [[unroll]] for (uint i = 0; i < kAhead; ++i) {
-    const uint index = walk.next + i * kSlicesInTurn;
-    if (index < walk.end) pieces[i] = load_piece(walk.matrix, walk.tile, walk.row, index);
-  }
+  const uint last = (walk.matrix.columns - 1) / kPieceColumns;
+  [[unroll]] for (uint i = 0; i < kAhead; ++i)
+    pieces[i] = load_piece(walk.matrix, walk.tile, walk.row, min(walk.next + i * kSlicesInTurn, last));
 }
 
 void multiply(Walk walk, uint first_piece) {
@@ -85,7 +85,7 @@ void multiply_all(Walk walk, uint turn, uint first_line) {
     while (walk.next < walk.end) {
       multiply(walk, first / kPieceColumns);
       walk.next += kAhead * kSlicesInTurn;
-      fetch(walk);
+      if (walk.next < walk.end) fetch(walk);
     }
   }
 }

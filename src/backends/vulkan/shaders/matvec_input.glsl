@@ -1,5 +1,6 @@
 // A matvec's input in shared memory, in blocks of 16 columns: bytes with a scale for integer dot
-// products, and otherwise floats. A norm's gain is applied here, and its factor to the sums.
+// products, and otherwise floats. Four neighbouring threads stage a block, a quad each. A norm's gain
+// is applied here, and its factor to the sums.
 #ifndef QUERN_SHADERS_MATVEC_INPUT_GLSL
 #define QUERN_SHADERS_MATVEC_INPUT_GLSL
 
@@ -14,20 +15,21 @@ struct Unpacked {
 };
 
 // Magnitudes are compared as integers, so that a NaN reaches the scale.
-void put_block(uint index, vec4 quads[4]) {
-  uvec4 peaks = uvec4(0);
-  [[unroll]] for (uint i = 0; i < 4; ++i) peaks = max(peaks, floatBitsToUint(quads[i]) & 0x7fffffffu);
-  const float scale = uintBitsToFloat(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w))) / 127;
-  const float inverse = 1 / max(scale, 1e-37);
-  uvec4 words;
+void put_quad(uint block, vec4 quad) {
+  const uvec4 magnitudes = floatBitsToUint(quad) & 0x7fffffffu;
+  uint peak = max(max(magnitudes.x, magnitudes.y), max(magnitudes.z, magnitudes.w));
+  [[unroll]] for (uint apart = 1; apart < 4; apart *= 2)
+    peak = max(peak, subgroupShuffleXor(peak, apart));
+  const float scale = uintBitsToFloat(peak) / 127;
+  // Adding 1.5 * 2^23 leaves the rounded value in the lowest byte.
+  const uint word = pack32(u8vec4(floatBitsToUint(quad / max(scale, 1e-37) + 12582912.0)));
+  const uvec4 words = uvec4(word, subgroupShuffleXor(word, 1), subgroupShuffleXor(word, 2),
+                            subgroupShuffleXor(word, 3));
+  if (lane_id % 4 != 0) return;
   int total = 0;
-  [[unroll]] for (uint i = 0; i < 4; ++i) {
-    // Adding 1.5 * 2^23 leaves the rounded value in the lowest byte.
-    words[i] = pack32(u8vec4(floatBitsToUint(quads[i] * inverse + 12582912.0)));
-    total += dotPacked4x8EXT(int(words[i]), 0x01010101);
-  }
-  staged[index] = words;
-  staged_scales[index] = vec2(scale, scale * total);
+  [[unroll]] for (uint i = 0; i < 4; ++i) total += dotPacked4x8EXT(int(words[i]), 0x01010101);
+  staged[block] = words;
+  staged_scales[block] = vec2(scale, scale * total);
 }
 
 Unpacked unpack(Piece piece) {
@@ -61,9 +63,7 @@ struct Unpacked {
   vec4 weights[kRun / 4];
 };
 
-void put_block(uint index, vec4 quads[4]) {
-  [[unroll]] for (uint i = 0; i < 4; ++i) staged[index * 4 + i] = quads[i];
-}
+void put_quad(uint block, vec4 quad) { staged[block * 4 + lane_id % 4] = quad; }
 
 Unpacked unpack(Piece piece) {
   const Scales scales = scales_of(piece);
@@ -83,85 +83,93 @@ float dot_staged(Unpacked unpacked, uint line, uint piece) {
 #endif
 
 // A thread keeps to one line, wherever there is a norm.
-const uint kSquareSpan = kSubgroupSize > kLines ? kSubgroupSize : kLines;
+const uint kLineLanes = 4 * kLines;
+const uint kSquareSpan = kSubgroupSize > kLineLanes ? kSubgroupSize : kLineLanes;
 shared float line_squares[kThreads / kSquareSpan * kLines];
 float squares = 0;
 
-// Zeros past the end of the row.
-void load_block(Operand from, uint row, uint column, out vec4 quads[4]) {
-  const int columns = params.matrix.columns;
-  const uint index = row * columns + column;
-  if (kRaggedInput) {
-    [[unroll]] for (int i = 0; i < 4; ++i)
-      quads[i] = load_quad(from, index + 4 * i, columns - int(column) - 4 * i, true);
-  } else if (from.f32) {
-    [[unroll]] for (uint i = 0; i < 4; ++i) quads[i] = ConstVec4s(from.data).at[index / 4 + i];
-  } else {
-    const uvec4 first = ConstUvec4s(from.data).at[index / 8];
-    const uvec4 second = ConstUvec4s(from.data).at[index / 8 + 1];
-    quads = vec4[](unpack_bf16(first.xy), unpack_bf16(first.zw), unpack_bf16(second.xy),
-                   unpack_bf16(second.zw));
-  }
-}
+// Of a thread's quads, those that it asks for at once.
+const uint kOwnQuads = (kBlocks * kLineLanes + kThreads - 1) / kThreads;
+const uint kAtOnce = kSummed ? 1 : kOwnQuads < 4 ? kOwnQuads : 4;
 
-float squares_of(vec4 quads[4]) {
-  vec4 sums = vec4(0);
-  [[unroll]] for (uint i = 0; i < 4; ++i) sums += quads[i] * quads[i];
-  return sums.x + sums.y + sums.z + sums.w;
+// Zeros past the end of the row.
+vec4 load_columns(Operand from, uint row, uint column) {
+  const int columns = params.matrix.columns;
+  return load_quad(from, row * columns + column, columns - int(column), kRaggedInput);
 }
+vec4 load_gains(Address gain, uint column) { return load_columns(Operand(gain, true), 0, column); }
 
 float right_norm_factor() {
   if (params.sum.gain == 0) return 1;
   float total = 0;
-  for (uint column = lane_id * 16; column < params.matrix.columns; column += kThreads * 16) {
-    vec4 quads[4];
-    load_block(params.sum.right, 0, column, quads);
-    total += squares_of(quads);
+  for (uint column = lane_id * 4; column < params.matrix.columns; column += kThreads * 4) {
+    const vec4 quad = load_columns(params.sum.right, 0, column);
+    total += dot(quad, quad);
   }
   return inversesqrt(workgroup_sum(total) / params.matrix.columns + params.sum.epsilon);
 }
 
-// Of the only row. The first workgroup keeps it for later ops.
-void sum_block(uint column, float right_factor, out vec4 quads[4]) {
-  vec4 left[4];
-  vec4 gains[4] = vec4[](vec4(1), vec4(1), vec4(1), vec4(1));
-  load_block(params.sum.left, 0, column, left);
-  load_block(params.sum.right, 0, column, quads);
-  if (params.sum.gain != 0) load_block(Operand(params.sum.gain, true), 0, column, gains);
-  [[unroll]] for (int i = 0; i < 4; ++i) {
-    quads[i] = params.sum.factor * (left[i] + quads[i] * gains[i] * right_factor);
-    const int first = int(column) + 4 * i;
-    if (group_id.x == 0)
-      store_quad(params.source, first, params.matrix.columns - first, kRaggedInput, quads[i]);
+// What a staged quad is made from.
+struct Terms {
+  vec4 value;  // in a sum, the right side with its gain
+  vec4 left;
+  vec4 gain;
+};
+
+Terms load_terms(uint first_line, uint line, uint column) {
+  Terms terms = Terms(vec4(0), vec4(0), vec4(1));
+  if (kNormed) terms.gain = load_gains(params.gain, column);
+  if (kSummed) {
+    terms.left = load_columns(params.sum.left, 0, column);
+    terms.value = load_columns(params.sum.right, 0, column);
+    if (params.sum.gain != 0) terms.value *= load_gains(params.sum.gain, column);
+  } else {
+    const uint row = kMode == kDense ? min(line, params.rows.capacity - 1) : first_line + line;
+    terms.value = load_columns(params.source, row, column);
   }
+  return terms;
+}
+
+// The first workgroup keeps a sum for later ops.
+vec4 quad_of(Terms terms, uint column, float right_factor) {
+  vec4 quad = terms.value;
+  if (kSummed) {
+    quad = params.sum.factor * (terms.left + quad * right_factor);
+    if (group_id.x == 0)
+      store_quad(params.source, column, params.matrix.columns - int(column), kRaggedInput, quad);
+  }
+  if (kNormed) squares += dot(quad, quad);
+  return quad * terms.gain;
 }
 
 // Stages columns [first, end) of the input's rows from `first_line` on.
 void stage(uint first_line, uint first, uint end) {
-  const float right_factor = kSummed ? right_norm_factor() : 1;
-  for (uint item = lane_id; item < ceil_div(end - first, 16) * kLines; item += kThreads) {
-    const uint line = item % kLines;
-    const uint block = item / kLines;
-    const uint column = first + block * 16;
-    vec4 quads[4];
-    vec4 gains[4];
-    if (kNormed) load_block(Operand(params.gain, true), 0, column, gains);
-    const uint row = kMode == kDense ? min(line, params.rows.capacity - 1) : first_line + line;
-    if (kSummed) sum_block(column, right_factor, quads);
-    else load_block(params.source, row, column, quads);
-    if (kNormed) {
-      squares += squares_of(quads);
-      [[unroll]] for (uint i = 0; i < 4; ++i) quads[i] *= gains[i];
+  const uint items = ceil_div(end - first, 16) * kLineLanes;
+  float right_factor = 1;
+  for (uint start = 0; start < items; start += kAtOnce * kThreads) {
+    Terms terms[kAtOnce];
+    [[unroll]] for (uint i = 0; i < kAtOnce; ++i) {
+      const uint item = min(start + i * kThreads + lane_id, items - 1);
+      terms[i] = load_terms(first_line, item / 4 % kLines,
+                            first + item / kLineLanes * 16 + item % 4 * 4);
     }
-    put_block(line * kBlocks + block, quads);
+    if (kSummed && start == 0) right_factor = right_norm_factor();
+    [[unroll]] for (uint i = 0; i < kAtOnce; ++i) {
+      const uint item = start + i * kThreads + lane_id;
+      if (item >= items) break;
+      const uint block = item / kLineLanes;
+      put_quad(item / 4 % kLines * kBlocks + block,
+               quad_of(terms[i], first + block * 16 + item % 4 * 4, right_factor));
+    }
   }
 }
 
 void share_squares() {
-  [[unroll]] for (uint step = kLines; step < kSubgroupSize; step *= 2)
-    squares += subgroupShuffleXor(squares, step);
-  if (lane_id % kSquareSpan < kLines)
-    line_squares[lane_id / kSquareSpan * kLines + lane_id % kLines] = squares;
+  [[unroll]] for (uint apart = 1; apart < kSubgroupSize; apart *= 2) {
+    if (apart < 4 || apart >= kLineLanes) squares += subgroupShuffleXor(squares, apart);
+  }
+  if (lane_id % kSquareSpan < kLineLanes && lane_id % 4 == 0)
+    line_squares[lane_id / kSquareSpan * kLines + lane_id / 4 % kLines] = squares;
 }
 
 float norm_factor(uint line) {

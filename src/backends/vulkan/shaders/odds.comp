@@ -24,21 +24,23 @@ float relative_weight(float logit, float largest) {
 }
 
 Rank candidate(uint i) {
-  if (kStage == kSurvey) return own_token(i) < params.vocabulary ? rank_of(logits[i], own_token(i)) : 0;
+  if (kStage == kSurvey)
+    return own_token(i) < params.vocabulary ? rank_of(logits[i], own_token(i)) : kNoRank;
   const uint index = i * kThreads + thread_id;
   const uint block = index / draw.alternatives;
-  return block < params.blocks ? survey(block).ranks[index % draw.alternatives] : 0;
+  if (block >= params.blocks) return kNoRank;
+  return unpackUint2x32(survey(block).ranks[index % draw.alternatives]);
 }
 
 // Thread n gets the n-th highest of the candidates, of which each thread has `own`.
 Rank listed_rank(uint own) {
-  Rank kept = 0;
-  Rank last = ~0ul;
+  Rank kept = kNoRank;
+  Rank last = ~kNoRank;
   for (uint place = 0; place < draw.alternatives; ++place) {
-    Rank next = 0;
+    Rank next = kNoRank;
     for (uint i = 0; i < own; ++i) {
       const Rank rank = candidate(i);
-      if (rank < last) next = max(next, rank);
+      if (is_below(rank, last)) next = higher(next, rank);
     }
     last = highest_rank(next);
     if (thread_id == place) kept = last;
@@ -53,7 +55,7 @@ void survey_block() {
   [[unroll]] for (uint i = 0; i < kOwnTokens; ++i) sum += relative_weight(logits[i], largest);
   sum = workgroup_sum(sum);
   const Rank rank = listed_rank(kOwnTokens);
-  if (thread_id < draw.alternatives) survey(group_id.x).ranks[thread_id] = rank;
+  if (thread_id < draw.alternatives) survey(group_id.x).ranks[thread_id] = packUint2x32(rank);
   if (thread_id != 0) return;
   survey(group_id.x).largest = largest;
   survey(group_id.x).sum = sum;
@@ -90,7 +92,7 @@ void report_row() {
   const uint first = group_id.y * (1 + kListedTokens);
   if (thread_id == 0) odds.at[first] = Entry(token, drawn);
   if (thread_id < kListedTokens)
-    odds.at[first + 1 + thread_id] = Entry(ranked_token(rank), rank == 0 ? 0 : listed);
+    odds.at[first + 1 + thread_id] = Entry(ranked_token(rank), rank == kNoRank ? 0 : listed);
 }
 
 void main() {

@@ -10,17 +10,17 @@ const uint kOctets = kDepth / 8;
 shared vec4 inputs[kRows * kQuads];
 shared vec4 weights[kQuads * kOutputs];  // [quad][output % 4][output / 4]
 
-void stage(Source source, Matrix matrix, Job job, uint column) {
+void stage(Job job, uint column) {
   for (uint item = thread_id; item < kRows * kOctets; item += kThreads) {
     const uvec4 octet =
-        load_octet(source, origin_of(source, job, item / kOctets), column + item % kOctets * 8);
+        load_octet(origin_of(job, item / kOctets), column + item % kOctets * 8);
     inputs[2 * item] = unpack_bf16(octet.xy);
     inputs[2 * item + 1] = unpack_bf16(octet.zw);
   }
   [[unroll]] for (uint i = 0; i < kPieceLoads; ++i) {
     const uint item = i * kThreads + thread_id;
     if (!is_piece(item)) continue;
-    const Piece piece = load_piece(matrix, job, item, column);
+    const Piece piece = load_piece(job, item, column);
     const Scales scales = scales_of(piece);
     const uint row = output_of_piece(item);
     [[unroll]] for (uint quad = 0; quad < kPieceQuads; ++quad) {
@@ -33,8 +33,6 @@ void stage(Source source, Matrix matrix, Job job, uint column) {
 void main() {
   const Job job = find_job();
   if (job.rows <= 0) return;
-  const Source source = find_source();
-  const Matrix matrix = params.matrix;
   const uint across = thread_id % kThreadsAcross;
   const uint first_row = thread_id / kThreadsAcross * kOwnRows;
 
@@ -42,7 +40,7 @@ void main() {
   precise vec4 sums[kOwnRows];
   [[unroll]] for (uint row = 0; row < kOwnRows; ++row) sums[row] = vec4(0);
   for (uint column = job.first_column; column < job.end_column; column += kDepth) {
-    stage(source, matrix, job, column);
+    stage(job, column);
     barrier();
     for (uint quad = 0; quad < kQuads && first_row < job.rows; ++quad) {
       mat4 own;

@@ -15,7 +15,7 @@ shared float parts[kThreads];
 
 float join(float one, float other) {
   if (kPooling != kMax) return one + other;
-  return other > one || isnan(other) ? other : one;
+  return is_nan(one) ? one : is_nan(other) ? other : max(one, other);
 }
 
 float divisor(int count, int position) {

@@ -15,8 +15,7 @@ Turns turns_of(RopeParams rope, int token, int position, uint first_pair, vec4 f
   [[unroll]] for (int i = 0; i < 4; ++i) {
     const int pair = int(first_pair) + i;
     const int axis = int(pair >= rope.first_axis_end) + int(pair >= rope.second_axis_end);
-    const int place =
-        rope.coordinates == 0 ? position : ConstInts(rope.coordinates).at[token * kAxes + axis];
+    const int place = int_or(rope.coordinates, token * kAxes + axis, position);
     angles[i] = reduced_angle(float(place) * frequencies[i]);
   }
   return Turns(rope.magnitude * cos(angles), rope.magnitude * sin(angles));

@@ -11,8 +11,8 @@ layout(constant_id = 3) const uint kLanes = 1;  // threads that score one key
 layout(constant_id = 4) const bool kDecodes = false;  // each row is a span
 layout(constant_id = 5) const bool kAppends = false;
 layout(constant_id = 6) const bool kRelative = false;
-layout(constant_id = 7) const uint kFewTiles = 2;
 
+const uint kFewTiles = 2;  // of keys, up to which workgroups share the heads
 const uint kTileKeys = kThreads / kLanes;
 const uint kLoads = kChunks / kLanes;  // a thread's chunks of a key, and its keys' values
 const uint kSlices = kThreads / kChunks;  // teams, each of which sums some of a tile's values
@@ -130,7 +130,8 @@ void prepare_heads() {
 void start_sums() {
   const bool has_sink = params.sinks != 0 && work.split == 0;
   [[unroll]] for (uint head = 0; head < kHeads; ++head) {
-    reference[head] = has_sink ? sink_of(work.first_head + min(head, work.heads - 1)) : kNoReference;
+    reference[head] =
+        has_sink ? first_reference(work.first_head + min(head, work.heads - 1)) : kNoReference;
     total[head] = has_sink && thread_rank < kChunks ? 1 : 0;
     sums[head] = Halves(vec4(0), vec4(0));
   }

@@ -18,7 +18,7 @@ shared uint low_halves[kSearchBins];
 shared uint high_halves[kSearchBins];
 shared uint64_t bins[kSearchBins];
 
-bool is_broken(float logit) { return isnan(logit) || logit == kInfinity; }
+bool is_broken(float logit) { return is_nan(logit) || logit == kInfinity; }
 
 bool ends_row() {
   const uint kStateBytes = 24 + 8 * kSearchBins;
@@ -138,13 +138,13 @@ Rank best_in_block() {
   uint lowest = state.lowest;
   if (draw.temperature != 0 && draw.min_p > 0)
     lowest = max(lowest, sortable(from_sortable(state.largest) + draw.temperature * log(draw.min_p)));
-  Rank best = 0;
+  Rank best = kNoRank;
   [[unroll]] for (uint i = 0; i < kOwnTokens; ++i) {
     float score = logits[i];
     if (draw.temperature != 0) score += draw.temperature * gumbel_noise(own_token(i));
     if (sortable(logits[i]) < lowest) score = -kInfinity;
     if (is_broken(logits[i])) score = kInfinity;  // wins, and is then reported
-    best = max(best, rank_of(score, own_token(i)));
+    best = higher(best, rank_of(score, own_token(i)));
   }
   return highest_rank(best);
 }
@@ -155,7 +155,7 @@ void draw_token() {
   if (thread_id == 0) winners.at[group_id.x] = best;
   if (!ends_row()) return;
   for (uint block = thread_id; block < params.blocks; block += kThreads)
-    best = max(best, winners.at[block]);
+    best = higher(best, winners.at[block]);
   best = highest_rank(best);
   if (thread_id != 0) return;
   int token = draw.given == kNoToken ? ranked_token(best) : draw.given;

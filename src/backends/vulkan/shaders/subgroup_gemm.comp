@@ -10,11 +10,11 @@
 #endif
 #include "backends/vulkan/shaders/gemm.glsl"
 
-layout(constant_id = 14) const uint kStages = 1;
-layout(constant_id = 15) const uint kAcross = 1;  // subgroups side by side
-layout(constant_id = 16) const uint kM = 16;
-layout(constant_id = 17) const uint kN = 16;
-layout(constant_id = 18) const uint kK = 16;
+layout(constant_id = 15) const uint kStages = 1;
+layout(constant_id = 16) const uint kAcross = 1;  // subgroups side by side
+layout(constant_id = 17) const uint kM = 16;
+layout(constant_id = 18) const uint kN = 16;
+layout(constant_id = 19) const uint kK = 16;
 
 const uint kOctets = kDepth / 8;
 const uint kPitch = kOctets + 1;  // of a staged row, padded against conflicts between banks
@@ -38,7 +38,7 @@ const uint kHalfForm = kBf16;
 
 uint pack_halves(vec2 values) { return pack32(bfloat16BitsToUintEXT(bf16vec2(values))); }
 uvec4 to_halves(uvec4 octet, uint row) { return octet; }
-void find_factors(Source source, Job job) {}
+void find_factors(Job job) {}
 float factor_of(uint row) { return 1; }
 #else
 #define Half float16_t
@@ -54,20 +54,20 @@ uvec4 to_halves(uvec4 octet, uint row) {
   return octet;
 }
 
-float peak_of(Source source, Job job, uint row) {
+float peak_of(Job job, uint row) {
   ConstFloats peaks = ConstFloats(params.peaks);
   if (!kWindowed) return peaks.at[job.first_row + min(row, job.rows - 1)];
   float peak = 0;
-  for (uint tap = 0; tap < source.windows.taps * source.windows.taps; ++tap) {
-    const int pixel = pixel_of(source.windows, origin_of(source, job, row), tap);
+  for (uint tap = 0; tap < params.windows.taps * params.windows.taps; ++tap) {
+    const int pixel = pixel_of(params.windows, origin_of(job, row), tap);
     if (pixel >= 0) peak = max(peak, peaks.at[pixel]);
   }
   return peak;
 }
 
-void find_factors(Source source, Job job) {
+void find_factors(Job job) {
   for (uint row = thread_id; row < kRows; row += kThreads) {
-    const int exponent = int(floatBitsToUint(peak_of(source, job, row)) >> 23) - 127;
+    const int exponent = int(floatBitsToUint(peak_of(job, row)) >> 23) - 127;
     factors[row] = intBitsToFloat(127 + min(14 - exponent, 100) << 23);
   }
   barrier();
@@ -88,13 +88,13 @@ Sums sums[kDown * kAlong];
 uint row_of_octet(uint load) { return (load * kThreads + thread_id) / kOctets; }
 bool is_octet(uint load) { return kRows * kOctets % kThreads == 0 || row_of_octet(load) < kRows; }
 
-void fetch(Source source, Matrix matrix, Job job, uint column) {
+void fetch(Job job, uint column) {
   [[unroll]] for (uint i = 0; i < kPieceLoads; ++i) {
     const uint item = i * kThreads + thread_id;
-    if (is_piece(item)) pieces[i] = load_piece(matrix, job, item, column);
+    if (is_piece(item)) pieces[i] = load_piece(job, item, column);
   }
   [[unroll]] for (uint i = 0; i < kOctetLoads; ++i) {
-    if (is_octet(i)) octets[i] = load_octet(source, origins[i], column + thread_id % kOctets * 8);
+    if (is_octet(i)) octets[i] = load_octet(origins[i], column + thread_id % kOctets * 8);
   }
 }
 
@@ -178,19 +178,17 @@ void finish_all(Job job, uint first_row, uint first_output) {
 void main() {
   const Job job = find_job();
   if (job.rows <= 0) return;
-  const Source source = find_source();
-  const Matrix matrix = params.matrix;
   const uint first_row = gl_SubgroupID / kAcross * kOwnRows;
   const uint first_output = gl_SubgroupID % kAcross * kOwnOutputs;
-  [[unroll]] for (uint i = 0; i < kOctetLoads; ++i) origins[i] = origin_of(source, job, row_of_octet(i));
+  [[unroll]] for (uint i = 0; i < kOctetLoads; ++i) origins[i] = origin_of(job, row_of_octet(i));
   [[unroll]] for (uint i = 0; i < kDown * kAlong; ++i) sums[i] = Sums(0);
 
-  fetch(source, matrix, job, job.first_column);
-  find_factors(source, job);
+  fetch(job, job.first_column);
+  find_factors(job);
   uint start = 0;
   for (uint column = job.first_column; column < job.end_column; column += kDepth) {
     stage(start);
-    if (column + kDepth < job.end_column) fetch(source, matrix, job, column + kDepth);
+    if (column + kDepth < job.end_column) fetch(job, column + kDepth);
     barrier();
     if (first_row < job.rows) multiply(start, first_row, first_output);
     if (kStages == 1) barrier();

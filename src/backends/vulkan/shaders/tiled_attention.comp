@@ -2,6 +2,7 @@
 // Flash attention for a tile of queries, over the tiles of keys that any of them sees. Those lie at
 // fixed positions, so a row's bits do not depend on its neighbours. A head too wide for the
 // registers is cut into parts: workgroups along y all score every part, and each sums one.
+// With DIRECT, the scores become the second product's factors without leaving the registers.
 #ifdef COOPERATIVE
 #extension GL_EXT_bfloat16 : require
 #extension GL_KHR_cooperative_matrix : require
@@ -94,7 +95,7 @@ void start_rows() {
   number_places();
   for (uint row = thread_rank; row < kRows; row += kThreads) {
     seen[row] = keys_seen(tile.span, token_at(row));
-    references[row] = sortable(params.sinks == 0 ? kNoReference : sink_of(head_at(row)));
+    references[row] = sortable(first_reference(head_at(row)));
   }
   barrier();
   tile_seen = ivec2(seen[0].x, seen[kRows - 1].y);

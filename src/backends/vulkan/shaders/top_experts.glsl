@@ -36,7 +36,7 @@ Choice choice_of(Router router, uint rank) {
   for (int other = 0; other < router.active_experts; ++other)
     total += exp(top_scores[other] - top_scores[0]);
   const int expert = top_experts[rank];
-  const float scale = router.scales == 0 ? 1 : ConstFloats(router.scales).at[expert];
+  const float scale = float_or(router.scales, expert, 1);
   return Choice(expert, exp(top_scores[rank] - top_scores[0]) / total * scale, 0);
 }
 
