@@ -91,9 +91,9 @@ TEST(Budget, LeavesAloneAReplyThatStaysWithinIt) {
 
 TEST(Budget, HandsOverToTheSchema) {
   for (const auto& [family, opening] : std::span(kOpenings).first(3)) {
-    BoundedReply reply(family, {.response_format = ResponseFormat{}});
+    BoundedReply reply(family, {.response_format = ResponseFormat{R"({"enum": [12, 34]})"}});
     EXPECT_FALSE(reply.write(opening).ramble().allows("x")) << opening;
-    EXPECT_EQ(reply.write("{}").summary(), "xxxxx|{}") << opening;
+    EXPECT_EQ(reply.write("34").summary(), "xxxxx|34") << opening;
   }
 }
 

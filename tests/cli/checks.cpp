@@ -34,7 +34,8 @@ json json_of(const Words& arguments, const Launch& launch) {
   return json_lines(arguments, launch).at(0);
 }
 
-void expect_refusal(const Words& arguments, int code, const std::string& reason, Words environment) {
+void expect_refusal(const Words& arguments, int code, const std::string& reason,
+                    Words environment) {
   environment.emplace_back("HF_HUB_OFFLINE=1");
   const Result result = run_quern(arguments, {.environment = environment});
   SCOPED_TRACE(::testing::PrintToString(arguments));

@@ -125,7 +125,7 @@ TEST_F(Cli, RefusesBadInputWithCode1) {
       {{"run", model() + "/foreign.gguf", "hi"}, "foreign.gguf"},
       {{"inspect", model() + "/short.gguf"}, "short.gguf"},
       {{"run", kLlama, "hi"}, "has no vocabulary"},
-            {run({"hi", "--memory", "1.5KiB"}), "--memory allows 1.5 kB"},
+      {run({"hi", "--memory", "1.5KiB"}), "--memory allows 1.5 kB"},
       {run({std::string(99, 'a'), "--raw", "--context", "64"}),
        "100 tokens but the context holds 64"},
       {run({std::string(600, 'a'), "--raw", "-n", "5"}), "601 tokens but the context holds 512"},

@@ -1,7 +1,5 @@
 #include "conformance/device.h"
 
-#include <vector>
-
 #include "backends/cpu/backend.h"
 #include "base/error.h"
 #include "engine/devices.h"
@@ -12,6 +10,8 @@ namespace {
 
 constexpr std::string_view kCpuPrefix = "cpu_";
 
+}  // namespace
+
 std::vector<std::string> devices() {
   std::vector<std::string> names;
   for (const std::string& set : cpu_instruction_sets())
@@ -19,8 +19,6 @@ std::vector<std::string> devices() {
   names.insert(names.end(), {"cuda", "cuda_general", "vulkan", "vulkan_plain"});
   return names;
 }
-
-}  // namespace
 
 void Conformance::SetUp() {
   try {
@@ -30,6 +28,10 @@ void Conformance::SetUp() {
     if (!testing::may_be_missing(GetParam())) throw;
     GTEST_SKIP() << error.what();
   }
+  const std::string_view file = ::testing::UnitTest::GetInstance()->current_test_info()->file();
+  if (GetParam() == "vulkan_plain" && backend_->description().starts_with("llvmpipe") &&
+      !file.ends_with("matrix_test.cpp"))
+    GTEST_SKIP() << "on lavapipe, the paths differ only in products with quantized weights";
 }
 
 void Conformance::open(const BackendOptions& options) {

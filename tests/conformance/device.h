@@ -4,13 +4,16 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "conformance/harness.h"
 
 namespace quern::conformance {
 
-/// Runs on "cpu_AVX2" and its like, "cuda", "cuda_general", "vulkan" and "vulkan_plain"; skips a GPU
-/// that cannot be had.
+/// "cpu_AVX2" and its like, "cuda", "cuda_general", "vulkan" and "vulkan_plain".
+std::vector<std::string> devices();
+
+/// Runs on each of those, and skips a GPU that cannot be had.
 class Conformance : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;

@@ -12,6 +12,7 @@
 
 #include "conformance/device.h"
 #include "conformance/networks.h"
+#include "support/devices.h"
 
 namespace quern::conformance {
 namespace {
@@ -152,6 +153,7 @@ TEST_P(Conformance, BatchInvarianceOfSharedKeysAndNormedSums) {
 }
 
 TEST_P(Conformance, BatchInvarianceWithAQ8Cache) {
+  if (!testing::has_q8_cache(GetParam())) GTEST_SKIP() << "it has no 8-bit cache";
   open({.threads = 3, .batch_invariant = true, .cache = CacheFormat::q8});
   expect_invariant(backend(), [](Scenario& scenario) { trace_small_model(scenario, kBf16); },
                    {270, 9, 4});

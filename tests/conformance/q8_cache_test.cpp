@@ -5,15 +5,23 @@
 
 #include "conformance/attention_cases.h"
 #include "conformance/device.h"
+#include "support/devices.h"
 
 namespace quern::conformance {
 namespace {
 
-constexpr BackendOptions kQ8{.threads = 3, .cache = CacheFormat::q8};
 constexpr int kGroup = 32;
 
-TEST_P(Conformance, Q8CacheOfEveryHeadSize) {
-  open(kQ8);
+class Q8Cache : public Conformance {
+ protected:
+  void SetUp() override {
+    if (!testing::has_q8_cache(GetParam())) GTEST_SKIP() << "it has no 8-bit cache";
+    Conformance::SetUp();
+    if (!IsSkipped()) open({.threads = 3, .cache = CacheFormat::q8});
+  }
+};
+
+TEST_P(Q8Cache, OfEveryHeadSize) {
   for (const Heads& heads : {Heads{32, 3, 1},
                              {64, 1, 16, {}, true, false, true},
                              {72, 2, 2},
@@ -26,8 +34,7 @@ TEST_P(Conformance, Q8CacheOfEveryHeadSize) {
   }
 }
 
-TEST_P(Conformance, Q8CacheWindowsEndExactly) {
-  open(kQ8);
+TEST_P(Q8Cache, WindowsEndExactly) {
   for (const int behind : {0, 1, 15, 64, 127}) {
     Scenario scenario(kVocabulary);
     trace(scenario, {.group = 2, .window = {behind, 0}, .sinks = behind % 2 == 1},
@@ -36,8 +43,7 @@ TEST_P(Conformance, Q8CacheWindowsEndExactly) {
   }
 }
 
-TEST_P(Conformance, Q8CacheOfThousandsOfKeys) {
-  open(kQ8);
+TEST_P(Q8Cache, OfThousandsOfKeys) {
   for (const Heads& heads : {Heads{64, 1, 8, {}, true}, {128, 2, 1}, {256, 1, 2}, {512, 1, 4}}) {
     Scenario scenario(kVocabulary);
     trace(scenario, heads, {{2047, 2}, {{1, 0}, {1, 1}, {9, 2}}});
@@ -45,8 +51,7 @@ TEST_P(Conformance, Q8CacheOfThousandsOfKeys) {
   }
 }
 
-TEST_P(Conformance, Q8CacheSharedByLayers) {
-  open(kQ8);
+TEST_P(Q8Cache, SharedByLayers) {
   for (const Heads& heads : {like_gemma(256, 1, 4, {63, 0}), like_gemma(512, 1, 2)}) {
     Scenario scenario(kVocabulary);
     set_up_shared_keys(scenario, heads, heads.size == 512);
@@ -54,16 +59,14 @@ TEST_P(Conformance, Q8CacheSharedByLayers) {
   }
 }
 
-TEST_P(Conformance, Q8CacheInsideBlocks) {
-  open(kQ8);
+TEST_P(Q8Cache, InsideBlocks) {
   Scenario scenario(kVocabulary);
   set_up_blocks(scenario, 256, 20);
   expect_conforms(scenario);
 }
 
 // A token that sees only itself gives back its value as the cache has it.
-TEST_P(Conformance, Q8CacheRoundsEachGroupByItsOwnScale) {
-  open(kQ8);
+TEST_P(Q8Cache, RoundsEachGroupByItsOwnScale) {
   for (const int size : {64, 80, 512}) {
     Scenario scenario(1);
     std::vector<float> value(size);
@@ -90,14 +93,17 @@ TEST_P(Conformance, Q8CacheRoundsEachGroupByItsOwnScale) {
   }
 }
 
-TEST_P(Conformance, Q8CacheTakesAboutHalfTheBytes) {
+TEST_P(Q8Cache, TakesAboutHalfTheBytes) {
   Scenario scenario(kVocabulary);
   trace(scenario, {.size = 128}, kRagged);
   const Program program = Loaded(backend(), scenario).program;
-  const int64_t bf16 = backend().footprint(program).cache;
-  open(kQ8);
-  EXPECT_EQ(backend().footprint(program).cache, bf16 / 32 * 17);
+  const int64_t q8 = backend().footprint(program).cache;
+  open({});
+  EXPECT_EQ(q8, backend().footprint(program).cache / 32 * 17);
 }
+
+INSTANTIATE_TEST_SUITE_P(, Q8Cache, ::testing::ValuesIn(devices()),
+                         [](const auto& device) { return device.param; });
 
 }  // namespace
 }  // namespace quern::conformance

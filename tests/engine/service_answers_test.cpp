@@ -62,8 +62,9 @@ TEST(ServiceReplies, AreThoseOfTheCommandLine) {
     const Chat chat = asking("what is it", file);
     std::vector<MediaItem> media;
     media.reserve(chat.media.size());
-    for (const auto& [medium, source] : chat.media) {
-      media.push_back(read_media(source, medium, model.network().towers, {.most_tokens = 512}));
+    for (const ChatMedia& item : chat.media) {
+      media.push_back(
+          read_media(item.source, item.medium, model.network().towers, {.most_tokens = 512}));
     }
     const Reply expected = generate_reply(generator, prompter.chat(chat.conversation, media),
                                           {20, resolve_sampling(sampling, prompter.advice())},
@@ -155,8 +156,12 @@ TEST(ServiceReplies, KeepToAFormatInEveryChoice) {
   chat.conversation.response_format = {R"({"enum": [12, 345, 6789]})"};
   // The fixture would otherwise think aloud, for as long as it likes.
   const LogitBias no_thought{*served->tokenizer("").find("<|channel>"), -100};
-  const Generation generation = result_of(served->generate(
-      {"", {chat}, 8, 40, {.temperature = 9, .seed = 1, .logit_bias = {no_thought}}}));
+  const Generation generation = result_of(
+      served->generate({"",
+                        {chat},
+                        8,
+                        40,
+                        {.overrides = {.temperature = 9}, .seed = 1, .logit_bias = {no_thought}}}));
   std::set<int> numbers;
   for (const Reply& reply : generation.choices) {
     EXPECT_EQ(reply.finish, Finish::stop);

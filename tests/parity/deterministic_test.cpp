@@ -72,7 +72,7 @@ TEST_P(Deterministic, GivesTheSameBitsAloneBatchedCachedAndPreempted) {
   expect_same("cached", cached, alone);
   EXPECT_GE(cached[2].cached_tokens, 192);
 
-  serving.memory = appetite_of(network_, *backend(), serving).least;
+  serving.memory = appetite_of(network_, *backend(), serving).least + backend()->overhead();
   Model tight = model(serving);
   Generator crowded(tight);
   expect_same("preempted", run_all(crowded, requests()), alone);

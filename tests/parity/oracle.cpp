@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "engine/devices.h"
-#include "support/devices.h"
 #include "engine/score.h"
+#include "support/devices.h"
 
 namespace quern::testing {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "models/registry.h"
 #include "parity/oracle.h"
+#include "support/devices.h"
 
 namespace quern::testing {
 namespace {
@@ -77,7 +78,7 @@ TEST_P(TinyModel, MatchesTransformersInStepsOfAnySize) {
 }
 
 TEST_P(TinyModel, MatchesTransformersWithAQ8Cache) {
-  if (device_ == "reference") GTEST_SKIP() << "the reference rounds nothing";
+  if (!has_q8_cache(device_)) GTEST_SKIP() << "it has no 8-bit cache";
   // Rounding to a 127th of a group's largest number leaves 3.5 times the noise of bf16. The
   // oracle's error in bf16 includes that of its cache, so it bounds the share of the keys and
   // values.

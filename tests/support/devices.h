@@ -20,4 +20,8 @@ inline bool may_be_missing(const std::string& device) {
          (device.starts_with("vulkan") && !environment("VK_DRIVER_FILES"));
 }
 
+inline bool has_q8_cache(const std::string& device) {
+  return device.starts_with("cpu") || device.starts_with("cuda");
+}
+
 }  // namespace quern::testing
