@@ -2,9 +2,8 @@
 """Times the headline workloads on full-size random models, and writes their figures as JSON."""
 
 import argparse
-import itertools
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import harness
@@ -15,6 +14,7 @@ class Workload:
     model: str  # a preset of quern-synth, and its options
     figure: str  # a key of `quern bench --json`
     options: str
+    device: str | None = None  # in place of --device
 
 
 def decode(model: str, options: str = "") -> Workload:
@@ -39,7 +39,6 @@ def picture(figure: str, options: str = "") -> Workload:
 
 SMALL_CARD = "--memory 10G --context 8192"
 
-# Workloads of one model are adjacent, so that each is written once.
 WORKLOADS = {
     "oss-decode": decode("gpt-oss-20b"),
     "oss-deep-decode": decode("gpt-oss-20b", "--depth 32768"),
@@ -62,6 +61,10 @@ WORKLOADS = {
     "image-seconds": picture("picture_seconds"),
     "image-fp8-step-ms": picture("image_step_ms", "--fp8"),
 }
+WORKLOADS |= {
+    f"vulkan-{key}": replace(WORKLOADS[key], device="vulkan")
+    for key in ("oss-decode", "oss-prefill", "gemma-decode", "embed-batch", "image-step-ms")
+}
 
 
 def describe_costs(report: harness.Json) -> str:
@@ -77,18 +80,18 @@ def describe_costs(report: harness.Json) -> str:
 def measure(keys: list[str], args: argparse.Namespace) -> harness.Json:
     results = {}
     device = ""
-    for model, group in itertools.groupby(keys, lambda key: WORKLOADS[key].model):
+    for model in dict.fromkeys(WORKLOADS[key].model for key in keys):
         with harness.random_model(model, args) as path:
-            reports = {}  # by options, since one run may give several figures
-            for key in group:
+            reports = {}  # one run may give several figures
+            for key in (key for key in keys if WORKLOADS[key].model == model):
                 workload = WORKLOADS[key]
-                options = workload.options
-                if options not in reports:
-                    reports[options] = harness.bench(path, args.device, options, args)
-                report = reports[options]
+                run = (workload.device or args.device, workload.options)
+                if run not in reports:
+                    reports[run] = harness.bench(path, *run, args)
+                report = reports[run]
                 is_time = key.endswith(("-ms", "-seconds"))
                 results[key] = round(report[workload.figure], 3 if is_time else 1)
-                device = report["device_description"]
+                device = device or report["device_description"]
                 print(f"{key}: {results[key]}; {describe_costs(report)}", file=sys.stderr)
     return {"device": device, "results": results}
 

@@ -18,6 +18,8 @@ constexpr float kBias = 0.002F;
 // Gemma 4 norms what it writes to the stream, and does not scale its scores, so gains do both jobs.
 constexpr float kBranchGain = 0.1F;
 constexpr float kHeadGain = 0.33F;
+// The last expert to be chosen weighs little, so a rounding that swaps it changes little.
+constexpr float kRouterSpread = 3;
 
 Architecture gpt_oss(int layers, int experts) {
   return {.family = Family::gpt_oss,
@@ -234,7 +236,7 @@ class Lister {
   void gemma_experts() {
     gain("post_feedforward_layernorm_1", model_.hidden);
     add("router.scale", Role::small, {model_.hidden}, kUsual, 1);
-    linear("router.proj", Role::small, {model_.experts, model_.hidden}, 1);
+    linear("router.proj", Role::small, {model_.experts, model_.hidden}, kRouterSpread);
     add("router.per_expert_scale", Role::small, {model_.experts}, kUsual, 1);
     gain("pre_feedforward_layernorm_2", model_.hidden);
     gated("experts.", Role::matrix, model_.expert_width);

@@ -201,10 +201,10 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command =
-    std::variant<RunCommand, ScoreCommand, TranscribeCommand, EmbedCommand, RerankCommand,
-                 ImageCommand, TokenizeCommand, InspectCommand, VerifyCommand, BenchCommand,
-                 ServeCommand, DevicesCommand, PullCommand, ListCommand, RemoveCommand, PrintCommand>;
+using Command = std::variant<RunCommand, ScoreCommand, TranscribeCommand, EmbedCommand,
+                             RerankCommand, ImageCommand, TokenizeCommand, InspectCommand,
+                             VerifyCommand, BenchCommand, ServeCommand, DevicesCommand, PullCommand,
+                             ListCommand, RemoveCommand, PrintCommand>;
 
 Command parse_command(int argc, const char* const* argv);
 

@@ -18,15 +18,16 @@ std::optional<std::string> unless_empty(const std::string& text) {
 }
 
 void print_json(const FoundDevice& device) {
-  print_line(JsonObject()
-                 .add("device", device.name)
-                 .add("device_description", unless_empty(device.description))
-                 .add("driver", unless_empty(device.driver))
-                 .add("free_bytes", device.usable ? std::optional(device.free_memory) : std::nullopt)
-                 .add("usable", device.usable)
-                 .add("chosen", device.chosen)
-                 .add("reason", unless_empty(device.reason))
-                 .text());
+  print_line(
+      JsonObject()
+          .add("device", device.name)
+          .add("device_description", unless_empty(device.description))
+          .add("driver", unless_empty(device.driver))
+          .add("free_bytes", device.usable ? std::optional(device.free_memory) : std::nullopt)
+          .add("usable", device.usable)
+          .add("chosen", device.chosen)
+          .add("reason", unless_empty(device.reason))
+          .text());
 }
 
 void print_text(const FoundDevice& device) {
@@ -34,9 +35,9 @@ void print_text(const FoundDevice& device) {
   const auto print_row = [&](const std::string& text) {
     if (!text.empty()) print_line(fmt::format("{:<10}{}", std::exchange(name, ""), text));
   };
-  print_row(device.usable
-                ? fmt::format("{}, with {} free", device.description, format_bytes(device.free_memory))
-                : device.description);
+  print_row(device.usable ? fmt::format("{}, with {} free", device.description,
+                                        format_bytes(device.free_memory))
+                          : device.description);
   if (!device.driver.empty()) print_row("driver: " + device.driver);
   if (device.chosen) return print_row("chosen by --device auto");
   print_row((device.usable ? "passed over: " : "not usable: ") + device.reason);

@@ -61,10 +61,6 @@ void explain_device(const ModelArguments& arguments) {
   if (arguments.device == "auto") open_backend("auto", {.cache = arguments.backend.cache}, note);
 }
 
-void explain_device(const ModelArguments& arguments) {
-  if (arguments.device == "auto") open_backend("auto", {.cache = arguments.backend.cache}, note);
-}
-
 std::string device_of(const Backend& backend) {
   return fmt::format("{} ({})", backend.name(), backend.description());
 }

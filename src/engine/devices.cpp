@@ -54,7 +54,8 @@ Candidate cpu_candidate() {
 
 Candidate vulkan_candidate(const vulkan::Module& module, const Offer& offer, int index) {
   const auto open = [=](const BackendOptions& options) {
-    if (!offer.flaw.empty()) fail(Fault::unsupported, "{} cannot be used: {}", offer.name, offer.flaw);
+    if (!offer.flaw.empty())
+      fail(Fault::unsupported, "{} cannot be used: {}", offer.name, offer.flaw);
     return module.open(index, options);
   };
   const bool software = offer.kind == Offer::Kind::software;
@@ -70,12 +71,12 @@ std::vector<Candidate> vulkan_candidates() {
     if (offers.empty()) fail(Fault::unsupported, "the Vulkan drivers found no device");
     std::vector<int> order(offers.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](int index) {
-      return std::pair(offers[index].kind, -offers[index].memory);
-    });
+    std::ranges::stable_sort(
+        order, {}, [&](int index) { return std::pair(offers[index].kind, -offers[index].memory); });
     std::vector<Candidate> candidates;
     candidates.reserve(order.size());
-    for (const int index : order) candidates.push_back(vulkan_candidate(module, offers[index], index));
+    for (const int index : order)
+      candidates.push_back(vulkan_candidate(module, offers[index], index));
     return candidates;
   } catch (const Error& error) {
     const auto open = [error](const BackendOptions&) -> std::unique_ptr<Backend> { throw error; };
@@ -101,7 +102,8 @@ class Search {
       return open(candidate);
     } catch (const Error& error) {
       if (!first_error_) first_error_ = error;
-      if (candidate.present) reasons_.push_back(fmt::format("{}: {}", candidate.name, error.what()));
+      if (candidate.present)
+        reasons_.push_back(fmt::format("{}: {}", candidate.name, error.what()));
       return nullptr;
     }
   }

@@ -56,7 +56,7 @@ struct Program {
   std::vector<Plan> plans;
   Capacity capacity;
   /// Matrices that stay in their files. They come to the device in sets, for each step that reads
-  /// them, and the sets take turns in one room. A plan reads all sets or none, in this order, and
+  /// them, and the sets take turns in one room. A plan reads any of the sets, in this order, and
   /// has finished with one before it reads the next. An op's matrices are in one set or in none.
   std::vector<std::vector<WeightId>> visits;
 

@@ -12,6 +12,7 @@
 #include "backends/cuda/resources.h"
 #include "backends/cuda/schedule.h"
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "base/system.h"
 #include "base/threads.h"
 
@@ -138,22 +139,25 @@ class CudaBackend final : public Backend {
   }
 
   double measure_bandwidth() const override {
-    const int64_t bytes =
-        std::clamp<int64_t>(available_memory() >> 20 << 20, 128 << 20, int64_t{4} << 30);
+    constexpr int kReads = 4;
+    // The driver clears memory that has just been freed, which slows the first passes.
+    constexpr double kSeconds = 0.25;
+    const int64_t bytes = std::clamp<int64_t>(available_memory() >> 20 << 20, 128 << 20, 1 << 30);
     const DeviceMemory memory = allocate_device(bytes);
     const Stream stream = create_stream();
     const Event start = create_event(cudaEventDefault);
     const Event end = create_event(cudaEventDefault);
     check(cudaMemsetAsync(memory.get(), 0x5a, bytes, stream.get()), "clear memory");
     double best = 0;
-    for (int pass = 0; pass < 5; ++pass) {
+    for (const Stopwatch watch; watch.seconds() < kSeconds;) {
       check(cudaEventRecord(start.get(), stream.get()), "time a kernel");
-      read_all({device_, stream.get()}, {memory.get(), bytes});
+      for (int read = 0; read < kReads; ++read)
+        read_all({device_, stream.get()}, {memory.get(), bytes});
       check(cudaEventRecord(end.get(), stream.get()), "time a kernel");
       finish(stream.get());
       float milliseconds = 0;
       check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "time a kernel");
-      best = std::max(best, 1e3 * static_cast<double>(bytes) / milliseconds);
+      best = std::max(best, 1e3 * static_cast<double>(kReads * bytes) / milliseconds);
     }
     return best;
   }

@@ -22,7 +22,8 @@ void add_loading(const Arguments& command, ModelArguments& model) {
   const Arguments args = command.in_group("LOADING");
   args.value("--device", "NAME", "auto (the default), cpu, cuda, vulkan, vulkan:N or reference",
              [&](FlagValue v) {
-               if (!is_device_name(v.text)) v.refuse("one of auto, cpu, cuda, vulkan, vulkan:N and reference");
+               if (!is_device_name(v.text))
+                 v.refuse("one of auto, cpu, cuda, vulkan, vulkan:N and reference");
                model.device = v.text;
              });
   args.value("--threads", "N", "CPU threads (default: every core)",
