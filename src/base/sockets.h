@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-struct sockaddr;
+struct sockaddr;  // NOLINT(readability-identifier-naming): the system's
 
 namespace quern {
 

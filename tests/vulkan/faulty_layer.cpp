@@ -2,6 +2,7 @@
 //   gpu     it says that it is a discrete GPU
 //   old     it has only Vulkan 1.1
 //   narrow  a grid has at most two workgroups each way, and an allocation 256 KB
+//   wide    a workgroup may have 1,024 threads, as on most GPUs
 //   full    it has no memory to give
 //   lost    it is lost at the tenth submission
 //   invalid the layers below it are given a queue priority out of range
@@ -83,9 +84,15 @@ void get_properties2(VkPhysicalDevice physical, VkPhysicalDeviceProperties2* pro
   disguise(properties->properties);
   for (auto* link = static_cast<VkBaseOutStructure*>(properties->pNext); link != nullptr;
        link = link->pNext) {
-    if (has("narrow") && link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES)
-      reinterpret_cast<VkPhysicalDeviceVulkan11Properties*>(link)->maxMemoryAllocationSize = 1
-                                                                                             << 18;
+    if (has("narrow") && link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES) {
+      auto* limits = reinterpret_cast<VkPhysicalDeviceVulkan11Properties*>(link);
+      limits->maxMemoryAllocationSize = 1 << 18;
+    }
+    if (has("wide") &&
+        link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES) {
+      auto* sizes = reinterpret_cast<VkPhysicalDeviceSubgroupSizeControlProperties*>(link);
+      sizes->maxComputeWorkgroupSubgroups = 1024 / sizes->minSubgroupSize;
+    }
   }
 }
 

@@ -127,6 +127,16 @@ TEST_F(Vulkan, NarrowLimitsChangeNoResult) {
   EXPECT_THAT(large.err, HasSubstr("in one piece, and the Vulkan driver allows 262.1 kB"));
 }
 
+// The sums of 1,024 threads for eight rows would take all of 32 KB. Without the validation layers,
+// which know lavapipe's own limit.
+TEST_F(Vulkan, WideWorkgroupsLeaveSharedMemoryForTheInput) {
+  const Words score = {"score", "tests/fixtures/models/gemma4-dense", "--ids", "1,2,3,4,5,6,7,8"};
+  const Words wide = with("wide") + Words{"VK_INSTANCE_LAYERS=VK_LAYER_QUERN_faulty"};
+  const double expected = json_of(score + Words{"--device", "reference"})["perplexity"];
+  const double actual = json_of(score + kOnVulkan, {.environment = wide})["perplexity"];
+  EXPECT_NEAR(actual / expected, 1, 0.02);
+}
+
 // Software's cooperative matrices are used only when it passes for a GPU. They are 8 by 8, in f16.
 TEST_F(Vulkan, CooperativeMatricesAgreeWithTheReference) {
   const Words score = {"score", kLlama, "--ids", "1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19"};

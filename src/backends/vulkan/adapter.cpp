@@ -225,7 +225,8 @@ Device Adapter::device(bool plain) const {
 
 void Adapter::add_matrices(Device& device) const {
   const std::vector shapes = enumerate(
-      VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR},
+      VkCooperativeMatrixPropertiesKHR{.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR,
+                                       .scope = VK_SCOPE_SUBGROUP_KHR},
       vk().GetPhysicalDeviceCooperativeMatrixPropertiesKHR, handle_);
   if (bf16_features_.shaderBFloat16CooperativeMatrix) {
     device.bf16_matrices =

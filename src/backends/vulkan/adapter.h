@@ -58,6 +58,7 @@ class Adapter {
   // Two chains, of those that the device knows.
   VkPhysicalDeviceProperties2 properties_{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceVulkan11Properties properties11_{};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): until the driver fills it
   VkPhysicalDeviceVulkan12Properties properties12_{};
   VkPhysicalDeviceMaintenance4Properties buffer_limits_{};
   VkPhysicalDeviceSubgroupSizeControlProperties sizes_{};

@@ -95,7 +95,7 @@ template <typename Handle, auto Destroy>
 class Owned {
  public:
   explicit Owned(VkDevice device) : device_(device) {}
-  ~Owned() {
+  ~Owned() {  // NOLINT(bugprone-exception-escape): with a handle, Vulkan has started
     if (handle_ != nullptr) (vk().*Destroy)(device_, handle_, nullptr);
   }
   Owned(const Owned&) = delete;

@@ -19,14 +19,18 @@ struct Workgroup {
 // Every workgroup first waits for the whole input, so it is best that each compute unit gets just
 // one, with as many threads as it can hold. A matrix too long for that takes many small ones.
 Workgroup workgroup_for(const Device& device, int matrix_rows, int products, int pieces,
-                        int fewest_slices) {
+                        int fewest_slices, int rows) {
+  // Each thread may leave a sum for each row in shared memory, where the input needs room too.
+  constexpr int kInputBytes = Device::kLeastSharedBytes / 2;
+  const int most_threads =
+      std::min(device.most_threads, (device.shared_bytes - kInputBytes) / (rows * 4));
   const int units = std::max(device.compute_units / products, 1);
   const int whole_rows = std::max(device.subgroup_size / fewest_slices, kTileRows);
   Workgroup group{round_up(ceil_div(matrix_rows, units), whole_rows), fewest_slices};
-  if (group.rows * group.slices > device.most_threads)
+  if (group.rows * group.slices > most_threads)
     return {Device::kLeastThreads / fewest_slices, fewest_slices};
   while ((group.slices < pieces || group.rows * group.slices < Device::kLeastThreads) &&
-         2 * group.rows * group.slices <= device.most_threads)
+         2 * group.rows * group.slices <= most_threads)
     group.slices *= 2;
   return group;
 }
@@ -66,7 +70,7 @@ void add_matvec(Scheduler& scheduler, const Product& product, const MatvecExtras
   const int pieces = product.layout.pieces() * sharers;
   const auto [own_rows, slices] =
       workgroup_for(device, product.matrix_rows(), static_cast<int>(grid.y * grid.z), pieces,
-                    std::max<int>(kFewestSlices, std::bit_ceil<unsigned>(sharers)));
+                    std::max<int>(kFewestSlices, std::bit_ceil<unsigned>(sharers)), rows);
   const int threads = own_rows * slices;
   grid.x = ceil_div(product.matrix_rows(), own_rows);
   // With more, a full workgroup runs out of registers.
