@@ -11,7 +11,6 @@
 
 #include "backends/cpu/backend.h"
 #include "conformance/harness.h"
-#include "engine/measurement.h"
 #include "floats/peak.h"
 
 namespace quern::bench {
@@ -21,9 +20,10 @@ using conformance::kBf16;
 using conformance::Loaded;
 using conformance::Scenario;
 
-// An op and the peak take turns, so that both meet the same clock speeds. Their medians count.
-constexpr size_t kLeastTurns = 5;
-constexpr double kLeastSeconds = 0.4;
+// An op and the peak take turns. The best of each counts, since on a shared host the core's other
+// thread slows an op far more than it slows the peak.
+constexpr size_t kLeastTurns = 8;
+constexpr double kLeastSeconds = 1;
 
 /// Traces a graph whose last op is to be timed, adds one step, and returns the op's operations.
 using Workload = std::function<double(Scenario&)>;
@@ -111,11 +111,6 @@ double gigaflops(const std::function<double()>& work) {
   return operations / (seconds_used() - start) / 1e9;
 }
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return median_of(values);
-}
-
 void report(const std::string& instruction_set, const std::string& name, const Workload& workload) {
   Scenario scenario;
   scenario.graph.whole_sequences = true;
@@ -138,8 +133,8 @@ void report(const std::string& instruction_set, const std::string& name, const W
     peaks.push_back(gigaflops([&] { return multiply_and_add(instruction_set); }));
     rates.push_back(gigaflops(run));
   }
-  const double peak = median(peaks);
-  const double rate = median(rates);
+  const double peak = std::ranges::max(peaks);
+  const double rate = std::ranges::max(rates);
   fmt::print("{:<52} {:7.1f} {:7.1f} {:5.0f}%\n", name, rate, peak, 100 * rate / peak);
 }
 

@@ -29,9 +29,10 @@ bool has(std::string_view fault) {
 // Takes this layer's link out of the loader's chain.
 template <typename Info>
 auto* take_link(const void* chain, VkStructureType type) {
-  auto* info = static_cast<Info*>(const_cast<void*>(chain));
+  const auto as_info = [](const void* link) { return static_cast<Info*>(const_cast<void*>(link)); };
+  Info* info = as_info(chain);
   while (info->sType != type || info->function != VK_LAYER_LINK_INFO)
-    info = static_cast<Info*>(const_cast<void*>(info->pNext));
+    info = as_info(info->pNext);
   auto* link = info->u.pLayerInfo;
   info->u.pLayerInfo = link->pNext;
   return link;
