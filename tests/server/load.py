@@ -10,8 +10,10 @@ import collections
 import http.client
 import json
 import random
+import re
 import socket
 import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -29,8 +31,7 @@ SERVER = [
     str(ROOT / "tests/fixtures/models" / DECODER),
     str(ROOT / "tests/fixtures/encoders" / EMBEDDER),
     *["--deterministic", "--device", "cpu", "--threads", "1", "--context", str(CONTEXT)],
-    # Fewer streams than clients, and fewer pages than the streams want.
-    *["--streams", "32", "--memory", "142MB", "--max-body", "1MB"],
+    *["--streams", "32", "--max-body", "1MB"],  # fewer streams than clients
 ]
 WORDS = ["the", "mill", "turns", "slowly", "and", "grain", "becomes", "flour", "é", "石臼"]
 BAD_BODIES = [
@@ -234,6 +235,14 @@ def memory_by_quarter(samples):
     return [round(statistics.median(s["host_memory_bytes"] for s in q) / 1e6, 1) for q in quarters]
 
 
+def tight_memory(quern):
+    """A limit with fewer pages than the streams want. The least depends on the machine."""
+    command = [quern, "serve", *SERVER, "--port", "0", "--memory", "1kB"]
+    refusal = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stderr
+    least = float(re.search(r"needs ([\d.]+) MB", refusal)[1])
+    return ["--memory", f"{round(least) + 3}MB"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("quern", help="the program")
@@ -244,12 +253,13 @@ def main():
     )
     args = parser.parse_args()
 
-    with serving(args.quern, [*SERVER, "--no-prefix-cache"]) as port:
+    server = [*SERVER, *tight_memory(args.quern)]
+    with serving(args.quern, [*server, "--no-prefix-cache"]) as port:
         alone = Client(port)
         solo = [(*case, alone.answer(*case)) for case in make_cases(random.Random(0))]
     assert len({str(answer) for *_, answer in solo}) > 0.9 * len(solo), "the answers are alike"
 
-    with serving(args.quern, SERVER) as port:
+    with serving(args.quern, server) as port:
         done, samples = load(port, solo, args)
         totals = once_idle(port)
     memory = memory_by_quarter(samples)
@@ -260,6 +270,7 @@ def main():
     print(json.dumps({"actions": done, "peaks": peaks, **counts, "memory_mb": memory}, indent=2))
     assert totals["failures_total"] == 0
     assert totals["cancellations_total"] > 0, "no disconnect cancelled a job"
+    assert totals["preemptions_total"] > 0, "pages never ran short"
     assert totals["cached_tokens_total"] > 0, "the cache was never reused"
     # The first half fills the cache and the allocator's pools.
     assert memory[3] <= 1.03 * memory[2], f"memory grew: {memory}"
