@@ -11,7 +11,6 @@ quern_library(base
   output_file.cpp
   page_buffer.cpp
   processor.cpp
-  repacking.cpp
   resident_memory.cpp
   row_writer.cpp
   sockets.cpp

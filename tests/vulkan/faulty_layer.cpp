@@ -31,8 +31,7 @@ template <typename Info>
 auto* take_link(const void* chain, VkStructureType type) {
   const auto as_info = [](const void* link) { return static_cast<Info*>(const_cast<void*>(link)); };
   Info* info = as_info(chain);
-  while (info->sType != type || info->function != VK_LAYER_LINK_INFO)
-    info = as_info(info->pNext);
+  while (info->sType != type || info->function != VK_LAYER_LINK_INFO) info = as_info(info->pNext);
   auto* link = info->u.pLayerInfo;
   info->u.pLayerInfo = link->pNext;
   return link;

@@ -14,11 +14,10 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <optional>
 
-#include "base/row_reader.h"
+#include "base/repacking.h"
 
 namespace quern::cpu {
 
@@ -27,21 +26,6 @@ constexpr int kSmallestGroup = kRun / 2;
 /// The columns that one lane of an integer dot product sums.
 constexpr int kQuad = 4;
 constexpr int kQuadsInRun = kRun / kQuad;
-
-constexpr int low_field_bits(int bits) {
-  return static_cast<int>(std::bit_floor(static_cast<unsigned>(bits)));
-}
-
-/// Q2_K's steps are nibbles, and stay two to a byte: the scale's below the offset's.
-constexpr bool steps_share_a_byte(const Scheme& scheme) {
-  return scheme.scale_form == ScaleForm::two_level && scheme.bits == 2;
-}
-
-/// The bytes of one group's scale, or of its step.
-constexpr int scale_size(ScaleForm form) {
-  if (form == ScaleForm::f32) return 4;
-  return form == ScaleForm::f16 || form == ScaleForm::bf16 ? 2 : 1;
-}
 
 struct Layout {
   int lanes = 0;

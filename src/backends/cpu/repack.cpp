@@ -9,11 +9,6 @@
 namespace quern::cpu {
 namespace {
 
-template <typename T>
-void put(uint8_t* array, int index, T value) {
-  std::memcpy(array + index * sizeof(T), &value, sizeof(T));
-}
-
 // One row's part of one chunk.
 struct Piece {
   Row source;

@@ -263,7 +263,7 @@ class GpuExecutor final : public Executor {
   void send(int plan, const Batch& batch, const Flight& flight) const {
     mirror(launch_.stream, flight, flight.inputs[plan].write(batch));
     for (const Supplied& run : batch.supplied) {
-      const Workspace::Port& port = workspace_.ports[run.port];
+      const Port& port = workspace_.ports[run.port];
       send_now(port.rows + run.first_row * port.row_bytes,
                std::visit([](const void* rows) { return rows; }, run.rows),
                run.count * port.row_bytes);

@@ -5,13 +5,6 @@
 #include "backends/gpu/step_input.h"
 
 namespace quern::cuda {
-namespace {
-
-int vocabulary_of(const Program& program) {
-  return program.graph.values[program.graph.output].width;
-}
-
-}  // namespace
 
 Workspace::Workspace(const Program& program, const Device& device, Carver& memory)
     // A kernel splits its work only when it has fewer blocks than this.
@@ -27,15 +20,9 @@ Workspace::Workspace(const Program& program, const Device& device, Carver& memor
                                        sampler_blocks(vocabulary_of(program)))),
       drawn_tokens(memory.take<int32_t>(program.most_rows(Rows::wanted))),
       arena(memory.take(program.arena_bytes())),
+      ports(take_ports(program, memory)),
       // Layers take turns in the caches of whole sequences, so there is little to save.
       q8_caches(device.q8_cache && !program.graph.whole_sequences) {
-  for (const Op& op : program.graph.ops) {
-    const auto* supply = std::get_if<op::Supply>(&op);
-    if (supply == nullptr) continue;
-    const Value& value = program.graph.values[supply->output];
-    const int64_t row_bytes = int64_t{value.width} * (supply->element == Element::f32 ? 4 : 1);
-    ports.push_back({memory.take(row_bytes * program.most_rows(value.rows)), row_bytes});
-  }
   for (const Cache& cache : program.graph.caches) {
     const int64_t bytes = int64_t{program.pages_of(cache)} * cache.kv_heads *
                           cache_page_bytes(padded_head_size(cache.head_size), q8_caches);
@@ -43,10 +30,6 @@ Workspace::Workspace(const Program& program, const Device& device, Carver& memor
     cache_bytes += 2 * bytes;
   }
   scratch = memory.take(0);
-}
-
-int64_t most_mask_words(const Program& program) {
-  return int64_t{program.most_rows(Rows::wanted)} * mask_words(vocabulary_of(program));
 }
 
 }  // namespace quern::cuda

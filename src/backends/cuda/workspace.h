@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/sampler.h"
 #include "backends/cuda/resources.h"
+#include "backends/gpu/rooms.h"
 #include "graph/program.h"
 
 namespace quern::cuda {
@@ -25,18 +26,11 @@ struct Workspace {
   LogitSurvey* surveys;
   int32_t* drawn_tokens;
   uint8_t* arena;
-  struct Port {
-    uint8_t* rows;  // each at its token's place
-    int64_t row_bytes;
-  };
   std::vector<Port> ports;
   std::vector<std::pair<uint8_t*, uint8_t*>> caches;  // keys and values
   bool q8_caches;
   int64_t cache_bytes = 0;
   uint8_t* scratch;  // for one op at a time; it runs to the end of the allocation
 };
-
-/// Enough for a mask on every draw.
-int64_t most_mask_words(const Program& program);
 
 }  // namespace quern::cuda

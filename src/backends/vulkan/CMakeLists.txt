@@ -45,6 +45,7 @@ add_library(quern-vulkan MODULE
   vma.cpp
   workspace.cpp
 
+  contents.cpp
   experts.cpp
   gemm.cpp
   matrix.cpp

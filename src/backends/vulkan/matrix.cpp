@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/vulkan/contents.h"
 #include "backends/vulkan/dispatch.h"
-#include "base/repacking.h"
 
 namespace quern::vulkan {
 namespace {

@@ -1,9 +1,9 @@
-#include "base/repacking.h"
+#include "backends/vulkan/contents.h"
 
 #include <array>
 #include <utility>
 
-namespace quern {
+namespace quern::vulkan {
 namespace {
 
 // Compiled for each type, so that the readers' switches fold away.
@@ -32,4 +32,4 @@ void read_contents(const Encoding& encoding, int group, const Row& row, int firs
   kReaders[static_cast<size_t>(encoding.type)](encoding, group, row, first, width, contents);
 }
 
-}  // namespace quern
+}  // namespace quern::vulkan
