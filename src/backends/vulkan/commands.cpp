@@ -25,7 +25,7 @@ Commands::~Commands() {
 
 void Commands::dispatch(const Dispatch& dispatch) {
   begin();
-  if (last_ != Work::none && !dispatch.independent) barrier(last_ == Work::transfer);
+  if (last_ != Work::none) barrier(last_ == Work::transfer);
   last_ = Work::compute;
 
   VkPipeline pipeline = context_.pipelines().get(dispatch.kernel);

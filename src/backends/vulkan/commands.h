@@ -20,7 +20,7 @@ class Commands {
   Commands(const Commands&) = delete;
   Commands& operator=(const Commands&) = delete;
 
-  /// Follows the commands before it, unless it is independent.
+  /// Follows the commands before it.
   void dispatch(const Dispatch& dispatch);
   /// These follow the dispatches before them, but not each other.
   void copy(const void* to, const void* from, int64_t bytes);

@@ -46,9 +46,6 @@ struct Dispatch {
   Kernel kernel;
   Grid grid;
   std::vector<uint8_t> params;
-  /// It needs no barrier, since it touches nothing that is written, and writes nothing that is
-  /// read, by the dispatches since the last one.
-  bool independent = false;
 };
 
 }  // namespace quern::vulkan

@@ -43,10 +43,9 @@ Schedule Scheduler::run() {
   return std::move(schedule_);
 }
 
-Dispatch& Scheduler::add(Dispatch dispatch, const std::string& part, CostOf cost) {
+void Scheduler::add(Dispatch dispatch, const std::string& part, CostOf cost) {
   const std::string name = describe(graph(), plan_.ops[op_]) + (part.empty() ? "" : ": " + part);
   schedule_.tasks.push_back({op_, name, std::move(dispatch), std::move(cost)});
-  return schedule_.tasks.back().dispatch;
 }
 
 CostOf Scheduler::op_cost() const {

@@ -53,11 +53,11 @@ class Scheduler {
   /// The rows of a mapped table, as kPackedRows packs them, that become `value`.
   const uint8_t* mapped_rows(ValueId value) const { return input_.mapped_rows(value); }
 
-  /// `part` tells an op's dispatches apart in a profile. The result lasts until the next call.
+  /// `part` tells an op's dispatches apart in a profile.
   template <typename Params>
-  Dispatch& add(Kernel kernel, Grid grid, const Params& params, const std::string& part = "",
-                CostOf cost = {}) {
-    return add({std::move(kernel), grid, params}, part, std::move(cost));
+  void add(Kernel kernel, Grid grid, const Params& params, const std::string& part = "",
+           CostOf cost = {}) {
+    add({std::move(kernel), grid, params}, part, std::move(cost));
   }
   CostOf op_cost() const;
 
@@ -76,7 +76,7 @@ class Scheduler {
   int columns(WeightId weight) const { return static_cast<int>(graph().weights[weight].columns); }
 
  private:
-  Dispatch& add(Dispatch dispatch, const std::string& part, CostOf cost);
+  void add(Dispatch dispatch, const std::string& part, CostOf cost);
 
   const Program& program_;
   const Plan& plan_;

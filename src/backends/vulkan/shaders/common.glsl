@@ -79,10 +79,6 @@ float load(Operand from, uint index) {
   return from.f32 ? ConstFloats(from.data).at[index]
                   : from_bf16(uint(ConstShorts(from.data).at[index]));
 }
-vec2 load2(Operand from, uint index) {
-  return from.f32 ? ConstVec2s(from.data).at[index / 2]
-                  : unpack_bf16(ConstUints(from.data).at[index / 2]);
-}
 vec4 load4(Operand from, uint index) {
   return from.f32 ? ConstVec4s(from.data).at[index / 4]
                   : unpack_bf16(ConstUvec2s(from.data).at[index / 4]);
