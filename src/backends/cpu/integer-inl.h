@@ -46,13 +46,16 @@ struct RoundedRun {
       largest = hn::Max(largest, hn::BitCast(kI32, hn::Abs(x[i])));
     }
     scale = RunScale(std::bit_cast<float>(hn::ReduceMax(kI32, largest)) / 127);
-    const Floats inverse = splat(std::isnormal(scale.unit) ? 1 / scale.unit : 0);
+    // Otherwise the values become zeros, whose sums cannot overflow, and the scale keeps any NaN.
+    const bool usable = std::isnormal(scale.unit);
+    const Floats inverse = splat(usable ? 1 / scale.unit : 0);
+    const Floats kept = hn::BitCast(kF32, hn::Set(kI32, usable ? -1 : 0));
 
     constexpr hn::Rebind<typename Dot::Value, decltype(kI32)> kNarrow;
     Ints rounded[kVectors];
     HWY_UNROLL(8)
     for (int i = 0; i < kVectors; ++i) {
-      rounded[i] = hn::NearestInt(x[i] * inverse);
+      rounded[i] = hn::NearestInt(hn::And(x[i], kept) * inverse);
       hn::StoreU(hn::DemoteTo(kNarrow, Dot::arranged(rounded[i])), kNarrow, values + i * kLanes);
     }
     HWY_UNROLL(2)
