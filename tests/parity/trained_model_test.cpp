@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "checkpoint/hub.h"
 #include "parity/oracle.h"
+#include "support/devices.h"
 
 namespace quern::testing {
 namespace {
@@ -157,7 +158,7 @@ TEST_P(SmolLM2, StaysCloseWhenQuantizedAtLoad) {
 }
 
 TEST_P(SmolLM2, StaysCloseWithAnEightBitCache) {
-  if (device_ == "reference") GTEST_SKIP() << "the reference keeps its cache in f32";
+  if (!testing::has_q8_cache(device_)) GTEST_SKIP() << "it has no 8-bit cache";
   const double eight_bits = divergence_with({}, {.cache = CacheFormat::q8});
   EXPECT_LE(eight_bits, kEightBitKl);
   EXPECT_GT(eight_bits, divergence_with({}));

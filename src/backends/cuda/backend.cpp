@@ -11,8 +11,8 @@
 #include "backends/cuda/kernels/probes.h"
 #include "backends/cuda/resources.h"
 #include "backends/cuda/schedule.h"
+#include "backends/gpu/bandwidth.h"
 #include "base/error.h"
-#include "base/stopwatch.h"
 #include "base/system.h"
 #include "base/threads.h"
 
@@ -140,16 +140,13 @@ class CudaBackend final : public Backend {
 
   double measure_bandwidth() const override {
     constexpr int kReads = 4;
-    // The driver clears memory that has just been freed, which slows the first passes.
-    constexpr double kSeconds = 0.25;
     const int64_t bytes = std::clamp<int64_t>(available_memory() >> 20 << 20, 128 << 20, 1 << 30);
     const DeviceMemory memory = allocate_device(bytes);
     const Stream stream = create_stream();
     const Event start = create_event(cudaEventDefault);
     const Event end = create_event(cudaEventDefault);
     check(cudaMemsetAsync(memory.get(), 0x5a, bytes, stream.get()), "clear memory");
-    double best = 0;
-    for (const Stopwatch watch; watch.seconds() < kSeconds;) {
+    return gpu::best_bandwidth(kReads * bytes, [&] {
       check(cudaEventRecord(start.get(), stream.get()), "time a kernel");
       for (int read = 0; read < kReads; ++read)
         read_all({device_, stream.get()}, {memory.get(), bytes});
@@ -157,9 +154,8 @@ class CudaBackend final : public Backend {
       finish(stream.get());
       float milliseconds = 0;
       check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "time a kernel");
-      best = std::max(best, 1e3 * static_cast<double>(kReads * bytes) / milliseconds);
-    }
-    return best;
+      return 1e-3 * milliseconds;
+    });
   }
 
   Reason refuses(const Graph& graph, const Op& op) const override {

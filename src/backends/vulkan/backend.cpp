@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backends/gpu/bandwidth.h"
 #include "backends/vulkan/attention.h"
 #include "backends/vulkan/commands.h"
 #include "backends/vulkan/context.h"
@@ -62,7 +63,6 @@ class VulkanBackend final : public Backend {
   double measure_bandwidth() const override {
     constexpr int kThreads = 256;
     constexpr int kPasses = 4;
-    constexpr double kSeconds = 0.25;
     const int64_t most = context_.adapter().kind() == Offer::Kind::discrete ? 1 << 30 : 256 << 20;
     const int64_t bytes = std::clamp<int64_t>(available_memory() >> 20 << 20, 64 << 20, most);
     const Buffer memory(context_, bytes, Buffer::Kind::device);
@@ -75,14 +75,12 @@ class VulkanBackend final : public Backend {
                          {bytes / kThreads / kReadAllThreadBytes},
                          ReadAllParams{memory.address()}});
     }
-    double best = 0;
-    for (const Stopwatch total; total.seconds() < kSeconds;) {
+    return gpu::best_bandwidth(kPasses * bytes, [&] {
       const Stopwatch watch;
       commands.submit();
       commands.wait();
-      best = std::max(best, static_cast<double>(kPasses * bytes) / watch.seconds());
-    }
-    return best;
+      return watch.seconds();
+    });
   }
 
   std::optional<std::string> refuses(const Graph& graph, const Op& op) const override {

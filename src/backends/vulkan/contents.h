@@ -17,10 +17,10 @@ struct Contents {
 void read_contents(const Encoding& encoding, int group, const Row& row, int first, int width,
                    Contents& contents);
 
-/// Writes bits [kFrom, kFrom + kWidth) of a run's codes as kWidth words, `stride` words apart. A
-/// word has a byte for each of four adjacent columns, and stacks 8 / kWidth such quads.
+/// Writes bits [kFrom, kFrom + kWidth) of a run's codes as kWidth words. A word has a byte for
+/// each of four adjacent columns, and stacks 8 / kWidth such quads.
 template <int kFrom, int kWidth>
-void put_field(const uint8_t* codes, int stride, uint8_t* words) {
+void put_field(const uint8_t* codes, uint8_t* words) {
   constexpr uint32_t kMask = 0x01010101U * ((1U << kWidth) - 1);
   constexpr int kQuadsInWord = 8 / kWidth;
   for (int word = 0; word < kWidth; ++word) {
@@ -29,7 +29,7 @@ void put_field(const uint8_t* codes, int stride, uint8_t* words) {
       const auto quad = read_as<uint32_t>(codes + (word * kQuadsInWord + i) * sizeof(uint32_t));
       stacked |= ((quad >> kFrom) & kMask) << i * kWidth;
     }
-    put(words, word * stride, stacked);
+    put(words, word, stacked);
   }
 }
 

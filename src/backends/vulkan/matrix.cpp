@@ -61,8 +61,8 @@ void put_codes(const uint8_t* codes, int runs, int row, uint8_t* target) {
         put(high, word, read_as<uint32_t>(codes + (4 + word) * kWord) ^ 0x80808080U);
       }
     } else {
-      put_field<0, kLow>(codes, 1, low);
-      if constexpr (kHigh > 0) put_field<kLow, kHigh>(codes, 1, high);
+      put_field<0, kLow>(codes, low);
+      if constexpr (kHigh > 0) put_field<kLow, kHigh>(codes, high);
     }
   }
 }

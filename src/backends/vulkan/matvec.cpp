@@ -11,6 +11,11 @@ constexpr int kMostRows = 8;
 constexpr int kBlockColumns = 16;
 constexpr int kFewestSlices = 4;
 
+// Each thread may leave a sum for each row in shared memory.
+constexpr int sum_bytes(int rows) {
+  return rows * static_cast<int>(sizeof(float));
+}
+
 struct Workgroup {
   int rows = 0;    // of the matrix
   int slices = 0;  // threads that share each
@@ -20,10 +25,9 @@ struct Workgroup {
 // one, with as many threads as it can hold. A matrix too long for that takes many small ones.
 Workgroup workgroup_for(const Device& device, int matrix_rows, int products, int pieces,
                         int fewest_slices, int rows) {
-  // Each thread may leave a sum for each row in shared memory, where the input needs room too.
   constexpr int kInputBytes = Device::kLeastSharedBytes / 2;
   const int most_threads =
-      std::min(device.most_threads, (device.shared_bytes - kInputBytes) / (rows * 4));
+      std::min(device.most_threads, (device.shared_bytes - kInputBytes) / sum_bytes(rows));
   const int units = std::max(device.compute_units / products, 1);
   const int whole_rows = std::max(device.subgroup_size / fewest_slices, kTileRows);
   Workgroup group{round_up(ceil_div(matrix_rows, units), whole_rows), fewest_slices};
@@ -36,10 +40,10 @@ Workgroup workgroup_for(const Device& device, int matrix_rows, int products, int
 }
 
 // Of each line. Rounded up, so that similar widths share a pipeline.
-int staged_blocks(const Device& device, int columns, int lines, bool integers, int sum_bytes) {
+int staged_blocks(const Device& device, int columns, int lines, bool integers, int taken_bytes) {
   constexpr int kOtherSharedBytes = 3 << 10;
   const int block_bytes = integers ? kBlockColumns + 8 : kBlockColumns * 4;
-  const int room = (device.shared_bytes - sum_bytes - kOtherSharedBytes) / (lines * block_bytes);
+  const int room = (device.shared_bytes - taken_bytes - kOtherSharedBytes) / (lines * block_bytes);
   const int blocks = round_up(ceil_div(columns, kBlockColumns), 64);
   return round_up(ceil_div(blocks, ceil_div(blocks, room / 2 * 2)), 2);
 }
@@ -73,13 +77,13 @@ void add_matvec(Scheduler& scheduler, const Product& product, const MatvecExtras
                     std::max<int>(kFewestSlices, std::bit_ceil<unsigned>(sharers)), rows);
   const int threads = own_rows * slices;
   grid.x = ceil_div(product.matrix_rows(), own_rows);
-  // With more, a full workgroup runs out of registers.
+  // More was slower on an H100.
   const int most_ahead = extras.mode == kDense && product.layout.bits() <= 4 ? 3 : 2;
   const int ahead = std::min(ceil_div(pieces, slices), most_ahead);
 
   const bool integers = device.integer_dot && product.layout.is_quantized();
   const int columns = product.matrix.columns;
-  const int blocks = staged_blocks(device, columns, lines, integers, threads * rows * 4);
+  const int blocks = staged_blocks(device, columns, lines, integers, threads * sum_bytes(rows));
   MatvecParams params{.matrix = product.matrix,
                       .rows = product.rows,
                       .source = product.source,
