@@ -57,9 +57,9 @@ void expect_even_shares(Served& served, const ModelSource& model, Job other) {
   const Started rival(std::move(other));
   const Started chat(served->generate(continuing("a", 500)));
   const auto seconds = [&](const ModelSource& of) { return served.statistics(of).device_seconds; };
-  ASSERT_TRUE(eventually([&] { return seconds(kChat) + seconds(model) > 2; }));
-  EXPECT_GT(seconds(kChat), 0.5);
-  EXPECT_GT(seconds(model), 0.5);
+  // Time is counted as a piece ends, and under a sanitizer the rival's pieces take seconds.
+  ASSERT_TRUE(eventually([&] { return seconds(model) > 1; }));
+  EXPECT_NEAR(seconds(kChat) / (seconds(kChat) + seconds(model)), 0.5, 0.25);
   EXPECT_FALSE(chat.has_ended() || rival.has_ended());
 }
 
