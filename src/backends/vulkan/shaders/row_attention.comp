@@ -12,8 +12,8 @@ layout(constant_id = 4) const bool kDecodes = false;  // each row is a span
 layout(constant_id = 5) const bool kAppends = false;
 layout(constant_id = 6) const bool kRelative = false;
 
-const uint kFewTiles = 2;  // of keys, up to which workgroups share the heads
 const uint kTileKeys = kThreads / kLanes;
+const uint kFewKeys = 128;  // up to these, or two tiles, workgroups share the heads
 const uint kLoads = kChunks / kLanes;  // a thread's chunks of a key, and its keys' values
 const uint kSlices = kThreads / kChunks;  // teams, each of which sums some of a tile's values
 
@@ -63,7 +63,7 @@ bool find_work() {
 
   const ivec2 seen = keys_seen(span, work.token);
   const uint tiles = ceil_div(seen.y + 1 - seen.x, kTileKeys);
-  const bool by_heads = tiles <= kFewTiles && params.splits >= kHeads;
+  const bool by_heads = tiles <= max(2, kFewKeys / kTileKeys) && params.splits >= kHeads;
   const uint own_tiles = by_heads ? tiles : ceil_div(tiles, params.splits);
   work.first_head = group_id.y * kHeads + (by_heads ? group_id.x : 0);
   work.heads = by_heads ? 1 : kHeads;
