@@ -27,7 +27,10 @@ target_compile_definitions(fmt::fmt INTERFACE FMT_HEADER_ONLY)
 set(test /usr/src/googletest/googletest)
 set(mock /usr/src/googletest/googlemock)
 add_library(quern_test_support STATIC
-  ${test}/src/gtest-all.cc ${test}/src/gtest_main.cc ${mock}/src/gmock-all.cc)
+  ${test}/src/gtest-all.cc ${test}/src/gtest_main.cc ${mock}/src/gmock-all.cc
+  ${root}/tests/support/files.cpp)
+target_include_directories(quern_test_support PRIVATE ${root}/tests ${root}/src)
+target_link_libraries(quern_test_support PRIVATE fmt::fmt)
 target_include_directories(quern_test_support SYSTEM
   PUBLIC ${test}/include ${mock}/include PRIVATE ${test} ${mock})
 target_compile_options(quern_test_support PRIVATE -O0)
