@@ -14,8 +14,16 @@ PageBuffer::PageBuffer(int64_t bytes) {
   if (pages == MAP_FAILED) {
     fail(Fault::out_of_memory, "cannot allocate {} of host memory", format_bytes(bytes));
   }
+#ifdef __linux__
   ::madvise(pages, size, MADV_HUGEPAGE);
+#endif
   pages_ = {pages, Unmap{size}};
+}
+
+void PageBuffer::lock() const {
+  if (!pages_ || ::mlock(pages_.get(), pages_.get_deleter().bytes) == 0) return;
+  fail(Fault::out_of_memory, "cannot lock {} of weights in memory: raise `ulimit -l`",
+       format_bytes(static_cast<int64_t>(pages_.get_deleter().bytes)));
 }
 
 void PageBuffer::Unmap::operator()(void* pages) const {

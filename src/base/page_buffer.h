@@ -12,6 +12,9 @@ class PageBuffer {
   PageBuffer() = default;
   explicit PageBuffer(int64_t bytes);
 
+  /// Makes it resident, and keeps it from being paged out.
+  void lock() const;
+
   template <typename T = uint8_t>
   T* data() const {
     return static_cast<T*>(pages_.get());

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/subprocess.h"
+
 namespace quern {
 namespace {
 
@@ -79,7 +81,13 @@ bool is_public(IpAddress address) {
 }
 
 int open_socket(int family, int type, int protocol) {
+#ifdef __linux__
   return socket(family, type | SOCK_CLOEXEC, protocol);
+#else
+  const int descriptor = socket(family, type, protocol);
+  if (descriptor >= 0) keep_from_subprocesses(descriptor);
+  return descriptor;
+#endif
 }
 
 }  // namespace quern

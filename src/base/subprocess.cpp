@@ -15,6 +15,10 @@
 #include "base/error.h"
 #include "base/system.h"
 
+#ifdef __APPLE__
+extern char** environ;
+#endif
+
 namespace quern {
 namespace {
 
@@ -25,6 +29,28 @@ constexpr size_t kMostErrorBytes = 1 << 16;
 [[noreturn]] void fail_to(std::string_view action, int cause = errno) {
   fail(Fault::io, "cannot {}: {}", action, std::generic_category().message(cause));
 }
+
+#ifdef __linux__
+bool open_pipe(std::array<int, 2>& ends) {
+  return ::pipe2(ends.data(), O_CLOEXEC) == 0;
+}
+
+std::FILE* open_nameless_file() {
+  return ::fdopen(::memfd_create("quern", MFD_CLOEXEC), "r+");
+}
+#else
+bool open_pipe(std::array<int, 2>& ends) {
+  if (::pipe(ends.data()) != 0) return false;
+  for (const int end : ends) keep_from_subprocesses(end);
+  return true;
+}
+
+std::FILE* open_nameless_file() {
+  std::FILE* file = std::tmpfile();
+  if (file != nullptr) keep_from_subprocesses(::fileno(file));
+  return file;
+}
+#endif
 
 // Starts a program with these as its standard input, output and error.
 pid_t spawn(const fs::path& program, std::vector<std::string> arguments,
@@ -73,7 +99,7 @@ Subprocess::Subprocess(const fs::path& program, std::vector<std::string> argumen
     // A file in memory, since a second pipe could fill up while we wait on the first.
     : errors_(open(std::span<const uint8_t>())) {
   std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_to("make a pipe");
+  if (!open_pipe(ends)) fail_to("make a pipe");
   output_.reset(::fdopen(ends[0], "r"));
   const File writing_end(::fdopen(ends[1], "w"));
   if (!output_ || !writing_end) fail_to("open a pipe");
@@ -120,7 +146,7 @@ Subprocess::File Subprocess::open(const Input& input) {
     return file;
   }
   const auto bytes = std::get<std::span<const uint8_t>>(input);
-  File file(::fdopen(::memfd_create("quern", MFD_CLOEXEC), "r+"));
+  File file(open_nameless_file());
   if (!file || (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file.get()) != 1) ||
       std::fseek(file.get(), 0, SEEK_SET) != 0) {
     fail_to("make a file in memory");

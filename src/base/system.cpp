@@ -45,10 +45,19 @@ int64_t available_host_memory() {
 int64_t peak_host_memory() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
+#ifdef __APPLE__
+  return usage.ru_maxrss;
+#else
   return int64_t{usage.ru_maxrss} * 1024;
+#endif
 }
 
 std::filesystem::path binary_folder() {
+#ifdef __APPLE__
+  Dl_info own{};
+  ::dladdr(reinterpret_cast<const void*>(&binary_folder), &own);
+  return std::filesystem::canonical(own.dli_fname).parent_path();
+#else
   // The loader knows a program only by the name it was started with, so ask the kernel instead.
   const auto address = reinterpret_cast<uintptr_t>(&binary_folder);
   std::ifstream maps("/proc/self/maps");
@@ -62,6 +71,7 @@ std::filesystem::path binary_folder() {
     }
   }
   fail(Fault::io, "cannot tell where quern is installed: /proc is not mounted");
+#endif
 }
 
 void* load_symbol(const std::filesystem::path& library, const char* symbol) {

@@ -14,7 +14,7 @@
 namespace quern {
 namespace {
 
-// MADV_POPULATE_WRITE, which older C libraries do not name and kernels before 5.14 reject.
+// MADV_POPULATE_WRITE, which older C libraries do not name. Linux before 5.14 and macOS reject it.
 constexpr int kPopulateForWriting = 23;
 
 }  // namespace

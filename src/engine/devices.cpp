@@ -183,12 +183,15 @@ bool is_device_name(std::string_view name) {
          name == "reference";
 }
 
+void check_device_name(std::string_view name) {
+  if (is_device_name(name)) return;
+  fail(Fault::usage, "unknown device '{}': expected auto, cpu, cuda, vulkan, vulkan:N or reference",
+       name);
+}
+
 std::unique_ptr<Backend> open_backend(std::string_view name, const BackendOptions& options,
                                       const std::function<void(std::string_view)>& notify) {
-  if (!is_device_name(name)) {
-    fail(Fault::usage,
-         "unknown device '{}': expected auto, cpu, cuda, vulkan, vulkan:N or reference", name);
-  }
+  check_device_name(name);
   if (name == "auto") return open_fastest_backend({options, notify});
   if (name == "cuda") return open_cuda_backend(options);
   if (name == "cpu") return open_cpu_backend(options);

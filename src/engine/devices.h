@@ -11,6 +11,8 @@
 
 namespace quern {
 
+constexpr int kMostThreads = 1024;
+
 /// A device that `--device` can name, or a kind of which none was found.
 struct FoundDevice {
   std::string name;  // "cuda", "vulkan:0", "cpu"
@@ -27,6 +29,7 @@ std::vector<FoundDevice> find_devices();
 
 /// Whether `open_backend` knows such a name.
 bool is_device_name(std::string_view name);
+void check_device_name(std::string_view name);
 
 /// Opens "cuda", "vulkan", "vulkan:N", "cpu" or "reference". "vulkan" is the best of its devices.
 /// "auto" is CUDA, or else a Vulkan device that is not software, or else the CPU. If a GPU is there

@@ -81,6 +81,7 @@ class Embedder {
   Encoder& encoder() { return encoder_; }
   const Encoder& encoder() const { return encoder_; }
   MediaEncoder& media_encoder() { return media_encoder_; }
+  const MediaEncoder& media_encoder() const { return media_encoder_; }
   /// The most tokens in an input, the prompt and special tokens included.
   int limit() const { return encoder_.longest(); }
   /// The length of the vectors. Fails on a length that the model cannot give, and for a reranker,

@@ -30,13 +30,21 @@ std::span<const Event> Generator::step() {
   while (submitted_ < executor_.depth()) {
     const Batch* batch = scheduler_.next_step();
     if (batch == nullptr) break;
-    executor_.submit(program_.plan_for(*batch), *batch);
+    last_plan_ = program_.plan_for(*batch);
+    executor_.submit(last_plan_, *batch);
     ++submitted_;
   }
   if (submitted_ == 0) return {};
   --submitted_;
   const std::span<const int32_t> drawn = executor_.collect();
   return scheduler_.complete(drawn, executor_.odds());
+}
+
+std::vector<float> Generator::logits(const Event& event) {
+  const int64_t width = program_.graph.values[program_.graph.output].width;
+  std::vector<float> rows((*event.logits_row + 1) * width);
+  executor_.read(last_plan_, program_.plans[last_plan_].output, rows);
+  return {rows.end() - width, rows.end()};
 }
 
 std::vector<KernelTime> Generator::profile_step() {

@@ -32,6 +32,8 @@ class Generator {
   /// the next step. A fault in one request is an event; if this throws, the device has failed and
   /// the generator is of no more use.
   std::span<const Event> step();
+  /// Those of an event of the last step that has a `logits_row`.
+  std::vector<float> logits(const Event& event);
   /// Runs the next step alone and times its kernels. The executor keeps what it draws, so requests
   /// go on from arbitrary tokens. No step may be in flight.
   std::vector<KernelTime> profile_step();
@@ -41,6 +43,7 @@ class Generator {
   const Program& program_;
   Executor& executor_;
   Scheduler scheduler_;
+  int last_plan_ = 0;
   int submitted_ = 0;  // steps that the executor has taken and not given back
 };
 

@@ -13,6 +13,9 @@
 
 namespace quern {
 
+constexpr int kLongestContext = 1 << 24;
+constexpr int kMostStreams = 1024;
+
 /// What a model is loaded for.
 struct Workload {
   int streams = 1;      // the most sequences in progress at once

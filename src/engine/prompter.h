@@ -27,6 +27,7 @@ struct Prompt {
   std::shared_ptr<const Grammar> grammar;  // null when any reply will do
   const Tokenizer* tokenizer = nullptr;
   int added_tokens = 0;  // at the start, for which a raw text has no spelling: a BOS
+  int drawn_tokens = 0;  // see Request
   std::optional<ReasoningBudget> reasoning_budget;
 };
 

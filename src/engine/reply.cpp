@@ -24,6 +24,10 @@ double Reply::decode_rate() const {
   return tokens.size() < 2 ? 0 : static_cast<double>(tokens.size() - 1) / decode_seconds;
 }
 
+std::string content_of(const ReplyDelta& delta) {
+  return delta.malformed_call ? delta.answer + *delta.malformed_call : delta.answer;
+}
+
 void append(ReplyDelta& delta, const ReplyDelta& more) {
   delta.reasoning += more.reasoning;
   delta.answer += more.answer;
@@ -45,7 +49,10 @@ Request request_for(const Prompt& prompt, const ReplyOptions& options) {
           .media = prompt.media,
           .constraint = constraint_for(prompt),
           .logprobs = options.alternatives,
-          .score_prompt = options.echo && options.alternatives};
+          .score_prompt = options.echo && options.alternatives,
+          .keeps_logits = options.keeps_logits,
+          .drawn_tokens = prompt.drawn_tokens,
+          .step_tokens = options.step_tokens};
 }
 
 ReplyReader::ReplyReader(const Prompt& prompt, const ReplyOptions& options)

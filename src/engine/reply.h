@@ -23,6 +23,8 @@ struct ReplyOptions {
   std::optional<int> alternatives;  // asks for odds, with this many alternatives for each token
   bool echo = false;                // asks for the prompt's text, and for its odds with the others
   bool reuse_cache = true;
+  bool keeps_logits = false;  // see Request for these two
+  std::optional<int> step_tokens;
 };
 
 struct Reply {
@@ -46,6 +48,10 @@ struct Reply {
   double prefill_rate() const;
   double decode_rate() const;
 };
+
+/// What a delta adds to the text of an answer, for front doors that have no place for a malformed
+/// call.
+std::string content_of(const ReplyDelta& delta);
 
 /// Adds `more`, which came later.
 void append(ReplyDelta& delta, const ReplyDelta& more);

@@ -5,12 +5,6 @@
 namespace quern {
 namespace {
 
-void check_token(TokenId token, int vocabulary) {
-  if (token >= 0 && token < vocabulary) return;
-  fail(Fault::bad_input, "token id {} is outside the model's vocabulary: expected 0 to {}", token,
-       vocabulary - 1);
-}
-
 void check_count(std::string_view list, int64_t count, int most) {
   if (count <= most) return;
   fail(Fault::unsupported, "{} lists {} tokens: expected at most {}", list, count, most);
@@ -27,6 +21,12 @@ std::string_view to_string(Finish finish) {
     case Finish::cancelled: break;
   }
   return "cancelled";
+}
+
+void check_token(TokenId token, int vocabulary) {
+  if (token >= 0 && token < vocabulary) return;
+  fail(Fault::bad_input, "token id {} is outside the model's vocabulary: expected 0 to {}", token,
+       vocabulary - 1);
 }
 
 void check_tokens(std::span<const TokenId> tokens, int context, int vocabulary) {

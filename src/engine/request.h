@@ -31,6 +31,11 @@ struct Request {
   std::optional<int> logprobs;
   /// Gives the prompt's tokens from the second on as events too, with Odds. They come first.
   bool score_prompt = false;
+  /// Lets `Generator::logits` read those of its last event. It must have no penalty, bias,
+  /// suppressed token or constraint, since a draw applies them in place.
+  bool keeps_logits = false;
+  int drawn_tokens = 0;            // that end the prompt, and count as generated for the penalties
+  std::optional<int> step_tokens;  // the most of the prompt in one step
 };
 
 enum class Finish : uint8_t { stop, length, context_full, cancelled, failed };
@@ -40,13 +45,14 @@ std::string_view to_string(Finish finish);
 /// One token of a request, or its end, or both.
 struct Event {
   RequestId request = 0;
-  TokenId token = kNoToken;      // none only at the end of a request that failed or wanted none
-  std::optional<Finish> finish;  // set on a request's last event, whose token may be a stop token
-  int cached_tokens = 0;         // how much of the prompt did not have to be computed
-  double queued_seconds = 0;     // how long the request waited to start
-  bool of_prompt = false;        // see Request::score_prompt
-  const Odds* odds = nullptr;    // if the request asked; they last as long as the event
-  std::optional<Error> error;    // why, with Finish::failed
+  TokenId token = kNoToken;       // none only at the end of a request that failed or wanted none
+  std::optional<Finish> finish;   // set on a request's last event, whose token may be a stop token
+  int cached_tokens = 0;          // how much of the prompt did not have to be computed
+  double queued_seconds = 0;      // how long the request waited to start
+  bool of_prompt = false;         // see Request::score_prompt
+  const Odds* odds = nullptr;     // if the request asked; they last as long as the event
+  std::optional<Error> error;     // why, with Finish::failed
+  std::optional<int> logits_row;  // among the step's wanted rows; see Request::keeps_logits
 };
 
 /// Pages are summed over the cache groups.
@@ -59,6 +65,7 @@ struct SchedulerStatistics {
   int64_t preemptions = 0;  // so far
 };
 
+void check_token(TokenId token, int vocabulary);
 /// Fails on an empty sequence, one longer than `context`, or an id outside the vocabulary.
 void check_tokens(std::span<const TokenId> tokens, int context, int vocabulary);
 

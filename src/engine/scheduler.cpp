@@ -140,7 +140,7 @@ void Scheduler::add_chunk(Stream& stream, int room, bool leads) {
   const Placements& media = stream.chain().media();
   const int draws_left = most_draws_ - batch_.rows(Rows::wanted);
   int wish = std::min({stream.chain().size(), first + room - batch_.rows(Rows::tokens),
-                       stream.next_draw() + draws_left});
+                       first + stream.step_tokens(), stream.next_draw() + draws_left});
   const auto whole = [&](int end) { return plan_.whole_blocks ? block_boundary(media, end) : end; };
   if (leads && wish > first && whole(wish) <= first) wish = placement_at(media, first)->end();
   const int end = whole(std::min(wish, reach));

@@ -122,6 +122,12 @@ int64_t Service::count_tokens(std::string_view model, const Chat& chat) const {
   return preparing([&] { return host.count_tokens(chat); });
 }
 
+Passage Service::passage(std::string_view model, std::string_view text,
+                         std::span<const ChatMedia> media) const {
+  const auto& host = host_for<LanguageHost>(*roster_, model, kGenerating);
+  return preparing([&] { return host.passage(text, media); });
+}
+
 GenerationJob Service::generate(const GenerationRequest& request) {
   const auto& host = host_for<LanguageHost>(*roster_, request.model, kGenerating);
   return preparing([&] { return host.generate(request); });

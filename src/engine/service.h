@@ -58,6 +58,9 @@ class Service {
   std::string render(std::string_view model, const Conversation& conversation) const;
   /// The tokens of the prompt, those of its media included. Only the media must fit the context.
   int64_t count_tokens(std::string_view model, const Chat& chat) const;
+  /// The tokens of a text that has no template, and of its media, as `Prompter::raw` places them.
+  Passage passage(std::string_view model, std::string_view text,
+                  std::span<const ChatMedia> media) const;
 
   GenerationJob generate(const GenerationRequest& request);
   TranscriptionJob transcribe(const TranscriptionRequest& request);

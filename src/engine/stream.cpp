@@ -43,6 +43,8 @@ Stream::Stream(RequestId id, Request request, const PagedCache& cache, int conte
       finish_at_end_(ends_at_its_limit(request, context) ? Finish::length : Finish::context_full),
       generates_(request.max_tokens != 0),
       reuse_cache_(request.reuse_cache),
+      keeps_logits_(request.keeps_logits),
+      step_tokens_(std::min(request.step_tokens.value_or(context), context)),
       logprobs_(request.logprobs),
       stop_tokens_(std::move(request.stop_tokens)),
       sampler_(std::move(request.sampling), request.prompt, request.suppress_tokens,
@@ -52,6 +54,7 @@ Stream::Stream(RequestId id, Request request, const PagedCache& cache, int conte
       next_draw_(request.score_prompt ? 0 : prompt_tokens_ - 1),
       accepted_(next_draw_) {
   lease_.landmarks = landmarks_of(chain_.tokens(), stop_tokens_);
+  for (const TokenId token : chain_.tokens().last(request.drawn_tokens)) sampler_.record(token);
 }
 
 void Stream::start() {
@@ -102,6 +105,7 @@ Event Stream::accept(TokenId token, const Odds* odds) {
     event.finish = finish_at_end_;
   }
   if (event.error) event.finish = Finish::failed;
+  if (keeps_logits_ && event.finish) event.logits_row = last_draw_;
   return event;
 }
 

@@ -31,8 +31,13 @@ class Stream {
   bool is_answering() const {
     return lease_.length >= prompt_tokens_ && unfed() <= 1 && next_draw_ + 1 < end_;
   }
-  /// Whether its next draw cannot be described until the last one is known.
-  bool awaits_token() const { return is_answering() && unfed() == 0 && sampler_.needs_history(); }
+  /// Whether no step may start until its last draw is known: the next depends on it, or would
+  /// overwrite its logits.
+  bool awaits_token() const {
+    if (keeps_logits_) return unfed() <= 0;
+    return is_answering() && unfed() == 0 && sampler_.needs_history();
+  }
+  int step_tokens() const { return step_tokens_; }
   /// The position of the next row that draws.
   int next_draw() const { return next_draw_; }
   /// How many leading positions may come from the cache.
@@ -63,6 +68,8 @@ class Stream {
   Finish finish_at_end_;
   bool generates_;  // otherwise it draws one token and shows it to nobody
   bool reuse_cache_;
+  bool keeps_logits_;
+  int step_tokens_;
   std::optional<int> logprobs_;
   std::vector<TokenId> stop_tokens_;
   Sampler sampler_;

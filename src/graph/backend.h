@@ -42,6 +42,7 @@ struct BackendOptions {
   /// cut into steps.
   bool batch_invariant = false;
   CacheFormat cache = CacheFormat::bf16;
+  bool lock_weights = false;  // the CPU's repacked matrices are never paged out
 };
 
 /// Bytes of device memory.

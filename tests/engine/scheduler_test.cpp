@@ -55,6 +55,32 @@ TEST(Scheduler, WaitsForTheNewestTokenWhenThereArePenalties) {
   EXPECT_EQ(rig.steps_ahead, 0);
 }
 
+TEST(Scheduler, KeepsToARequestsOwnStepLimit) {
+  Rig rig({});
+  Generator generator(rig.model);
+  Request request = request_of(10, 1);
+  request.step_tokens = 4;
+  cached_in(rig, generator, {request});
+  std::vector<size_t> sizes;
+  sizes.reserve(rig.batches.size());
+  for (const Batch& batch : rig.batches) sizes.push_back(batch.tokens.size());
+  EXPECT_THAT(sizes, ElementsAre(4, 4, 2));
+}
+
+TEST(Scheduler, StartsNoStepThatWouldOverwriteWantedLogits) {
+  Rig rig({});
+  Scheduler scheduler(rig.model.plan());
+  scheduler.add(request_of(3, 20));
+  Request request = request_of(4, 0);
+  request.keeps_logits = true;
+  scheduler.add(request);
+  ASSERT_NE(scheduler.next_step(), nullptr);
+  EXPECT_EQ(scheduler.next_step(), nullptr);
+  EXPECT_EQ(scheduler.complete(std::array{1, 1}, {}).back().logits_row, 1);
+  EXPECT_NE(scheduler.next_step(), nullptr);
+  EXPECT_NE(scheduler.next_step(), nullptr);
+}
+
 TEST(Scheduler, RunsAheadWhileItSuppressesTokens) {
   Rig rig({});
   Generator generator(rig.model);

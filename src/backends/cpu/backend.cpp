@@ -15,8 +15,7 @@ class CpuBackend final : public Backend {
   CpuBackend(const cpu::Kernels& kernels, const BackendOptions& options)
       : kernels_(kernels),
         threads_(options.threads > 0 ? options.threads : default_thread_count()),
-        keep_f32_(options.keep_f32),
-        cache_(options.cache) {}
+        options_(options) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
@@ -44,13 +43,12 @@ class CpuBackend final : public Backend {
 
  private:
   cpu::Setup setup(const Program& program) const {
-    return {program, kernels_, threads_, keep_f32_, cache_};
+    return {program, kernels_, threads_, options_.keep_f32, options_.cache, options_.lock_weights};
   }
 
   const cpu::Kernels& kernels_;
   int threads_;
-  bool keep_f32_;
-  CacheFormat cache_;
+  BackendOptions options_;
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ struct Setup {
   int threads;
   bool keep_f32;
   CacheFormat cache;
+  bool lock_weights = false;
 
   const Graph& graph() const { return program.graph; }
 

@@ -84,6 +84,7 @@ Weights::Weights(const Setup& setup, const Progress& progress)
     offsets.push_back(offsets.back() + packed_bytes(weights[id], matrices_[id]));
   }
   memory_ = PageBuffer(offsets.back());
+  if (setup.lock_weights) memory_.lock();
   for (size_t id = 0; id < weights.size(); ++id) matrices_[id].data = memory_.data() + offsets[id];
   repack(setup, progress);
 }

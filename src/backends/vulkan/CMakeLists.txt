@@ -60,4 +60,6 @@ add_library(quern-vulkan MODULE
 target_include_directories(quern-vulkan SYSTEM PRIVATE ${VULKAN_HEADERS} ${VMA_HEADERS})
 target_compile_definitions(quern-vulkan PRIVATE VK_NO_PROTOTYPES)
 target_link_libraries(quern-vulkan PRIVATE quern_gpu)
-target_link_options(quern-vulkan PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+if(NOT APPLE)
+  target_link_options(quern-vulkan PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+endif()

@@ -9,13 +9,19 @@
 namespace quern::vulkan {
 namespace {
 
+#ifdef __APPLE__
+constexpr const char* kLoader = "libvulkan.1.dylib";
+#else
+constexpr const char* kLoader = "libvulkan.so.1";
+#endif
+
 PFN_vkGetInstanceProcAddr open_loader() {
   try {
     return reinterpret_cast<PFN_vkGetInstanceProcAddr>(
-        load_symbol("libvulkan.so.1", "vkGetInstanceProcAddr"));
+        load_symbol(kLoader, "vkGetInstanceProcAddr"));
   } catch (const Error&) {
     fail(Fault::unsupported,
-         "found no Vulkan loader (libvulkan.so.1): install it with your GPU's Vulkan driver");
+         "found no Vulkan loader ({}): install it with your GPU's Vulkan driver", kLoader);
   }
 }
 

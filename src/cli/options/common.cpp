@@ -7,11 +7,6 @@
 #include "engine/devices.h"
 
 namespace quern::cli {
-namespace {
-
-constexpr int kMostThreads = 1024;
-
-}  // namespace
 
 void add_model_name(const Arguments& args, std::string& name) {
   args.text("MODEL", "", "A folder, a file, or a hub name: owner/name or owner/name:Q4_K_M", name)

@@ -6,8 +6,6 @@
 
 namespace quern::cli {
 
-constexpr int kMostStreams = 1024;
-constexpr int kLongestContext = 1 << 24;
 constexpr int kLargestChunk = 8192;
 
 void add_model_name(const Arguments& args, std::string& name);

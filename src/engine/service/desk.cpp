@@ -16,10 +16,11 @@ ModelStatus Desk::status() const {
   return status;
 }
 
-void Desk::mark_failed(const std::string& error) {
+void Desk::mark_failed(const Error& error) {
   const std::lock_guard lock(mutex_);
   status_.state = ModelState::failed;
-  status_.error = error;
+  status_.error = error.what();
+  status_.fault = error.fault();
 }
 
 void Desk::check_state() const {

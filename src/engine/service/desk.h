@@ -32,7 +32,7 @@ class Desk {
     const std::lock_guard lock(mutex_);
     edit(status_);
   }
-  void mark_failed(const std::string& error);
+  void mark_failed(const Error& error);
 
   // These two throw a Refusal.
   void require_ready() const;

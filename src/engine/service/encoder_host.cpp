@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -57,6 +58,8 @@ class EncoderHost::Inputs {
   }
 
   std::vector<Sequence> sequences;
+  std::map<size_t, MediaItem> unseen;  // by index; a tower has yet to make their sequences
+  TaskPrompt prompt;
   size_t taken = 0;         // by steps, which leave them empty
   std::vector<float> rows;  // [sequences, width]
 };
@@ -96,10 +99,14 @@ EncoderHost::EncoderHost(const Setting& setting, const Checkpoint& checkpoint)
       backend_(setting.open_backend()),
       plan_options_{
           .context = std::min(network_.context, source().context.value_or(network_.context)),
-          .deterministic = setting.backend_options().batch_invariant} {}
+          .deterministic = setting.backend_options().batch_invariant} {
+  if (source().embeds_media) network_.towers = available_towers(checkpoint, network_.notes);
+}
 
 Appetite EncoderHost::appetite(int64_t /*room*/) {
-  return appetite_of(network_, *backend_, plan_options_);
+  const int64_t towers = MediaEncoder(network_.towers, *backend_).footprint().total();
+  const Appetite text = appetite_of(network_, *backend_, plan_options_);
+  return {text.least + towers, text.most + towers};
 }
 
 void EncoderHost::plan(int64_t memory) {
@@ -111,10 +118,13 @@ void EncoderHost::plan(int64_t memory) {
 void EncoderHost::describe(ModelStatus& status) const {
   const EncoderNetwork& network = embedder_->network();
   status.family = network.family;
-  status.abilities = {.embeds = !network.reranker, .reranks = true};
+  status.abilities = {.sees = network.towers.vision.has_value(),
+                      .hears = network.towers.audio.has_value(),
+                      .embeds = !network.reranker,
+                      .reranks = true};
   status.context = embedder_->limit();
   status.dimensions = network.reranker ? 0 : embedder_->dimensions();
-  status.footprint = embedder_->encoder().footprint();
+  status.footprint = embedder_->encoder().footprint() + embedder_->media_encoder().footprint();
   status.notes = network.notes;
 }
 
@@ -127,11 +137,15 @@ EmbeddingJob EncoderHost::embed(const EmbeddingRequest& request) const {
   const auto task = std::make_shared<EmbeddingTask>(desk());
   const int dimensions =
       blaming(BadPart::Part::dimensions, [&] { return embedder_->dimensions(request.dimensions); });
-  const TaskPrompt prompt =
-      blaming(BadPart::Part::task, [&] { return embedder_->prompt(request.task); });
+  task->prompt = blaming(BadPart::Part::task, [&] { return embedder_->prompt(request.task); });
   for (const EmbeddingRequest::Input& input : request.inputs) {
-    task->sequences.push_back(naming(input_name(task->sequences.size()), [&] {
-      return sequence_of(input, *embedder_, prompt, overflow_of(request.truncate));
+    const size_t index = task->sequences.size();
+    task->sequences.push_back(naming(input_name(index), [&] {
+      const auto* media = std::get_if<ChatMedia>(&input);
+      if (media == nullptr)
+        return sequence_of(input, *embedder_, task->prompt, overflow_of(request.truncate));
+      task->unseen.emplace(index, embedder_->read(media->source, media->medium));
+      return Sequence{};
     }));
   }
   task->rows.resize(task->sequences.size() * embedder_->encoder().width());
@@ -165,6 +179,7 @@ void EncoderHost::forget(Task& task) {
 
 void EncoderHost::work() {
   fill_step();
+  if (step_.empty()) return;
   Encoder& encoder = embedder_->encoder();
   const size_t width = encoder.width();
   rows_.resize(step_.size() * width);
@@ -187,6 +202,8 @@ void EncoderHost::fill_step() {
   Encoder::Room room = embedder_->encoder().room();
   while (!waiting_.empty()) {
     Inputs& inputs = *waiting_.front();
+    // A tower gets a piece of work to itself, and so its failure leaves no claim behind.
+    if (inputs.unseen.contains(inputs.taken) && (!step_.empty() || !see_next(inputs))) return;
     Sequence& sequence = inputs.sequences[inputs.taken];
     if (!room.take(sequence)) return;
     begin(inputs.task());
@@ -195,6 +212,17 @@ void EncoderHost::fill_step() {
     waiting_.pop_front();
     if (inputs.taken < inputs.sequences.size()) waiting_.push_back(&inputs);
   }
+}
+
+// False if that has ended the task.
+bool EncoderHost::see_next(Inputs& inputs) {
+  on_behalf_of(inputs.task(), [&] {
+    const InputPart part = std::move(inputs.unseen.extract(inputs.taken).mapped());
+    inputs.sequences[inputs.taken] = naming(input_name(inputs.taken), [&] {
+      return embedder_->compose({&part, 1}, inputs.prompt, Overflow::refuse);
+    });
+  });
+  return !inputs.task().record().over;
 }
 
 }  // namespace quern::hosting

@@ -41,6 +41,7 @@ class EncoderHost final : public Host {
   void forget(Task& task) override;
   void work() override;
   void fill_step();
+  bool see_next(Inputs& inputs);
 
   std::filesystem::path path_;
   EncoderNetwork network_;            // until it is planned

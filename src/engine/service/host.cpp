@@ -17,6 +17,13 @@ std::unique_ptr<Backend> Setting::open_backend() const {
   return quern::open_backend(options.device, backend_options());
 }
 
+Towers available_towers(const Checkpoint& checkpoint, std::vector<std::string>& notes) try {
+  return trace_towers(checkpoint, senses_of(checkpoint));
+} catch (const Error& error) {
+  notes.push_back(fmt::format("leaving out pictures and sound: {}", error.what()));
+  return {};
+}
+
 void Host::serve(Turns& turns) {
   seat_.emplace(turns);
   while (!closed_) {
@@ -63,7 +70,7 @@ void Host::do_piece() {
     const Error error = current_error();
     if (error.fault() == Fault::device) {
       device_error_ = error;
-      desk()->mark_failed(error.what());
+      desk()->mark_failed(error);
     }
     end_all(error);
   }

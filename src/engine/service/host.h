@@ -26,6 +26,9 @@ struct Setting {
   BackendOptions backend_options() const;
 };
 
+/// All that a checkpoint has. If they cannot be run there are none, and a note says why.
+Towers available_towers(const Checkpoint& checkpoint, std::vector<std::string>& notes);
+
 /// One model, and the loop that serves it. A kind of model adds const functions that prepare its
 /// tasks on any thread, and says how to do a piece of them. Its constructor reads no weight.
 class Host {

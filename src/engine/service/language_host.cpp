@@ -51,7 +51,8 @@ LanguageHost::LanguageHost(const Setting& setting, const Checkpoint& checkpoint)
       network_(trace_network(checkpoint)),
       backend_(setting.open_backend()) {
   if (backend_->is_gpu()) workload_.spill = setting.backend_options();
-  add_towers(checkpoint);
+  network_.towers = available_towers(checkpoint, notes_);
+  if (network_.towers.vision) set_budgets(*network_.towers.vision, source().image_tokens);
   if (workload_.context > network_.context) {
     notes_.push_back(fmt::format("--context {} is beyond the {} tokens that it was trained for",
                                  *workload_.context, network_.context));
@@ -62,14 +63,6 @@ LanguageHost::LanguageHost(const Setting& setting, const Checkpoint& checkpoint)
   } catch (const Error& error) {
     notes_.push_back(fmt::format("it cannot chat: {}", error.what()));
   }
-}
-
-void LanguageHost::add_towers(const Checkpoint& checkpoint) try {
-  Towers towers = trace_towers(checkpoint, senses_of(checkpoint));
-  if (towers.vision) set_budgets(*towers.vision, source().image_tokens);
-  network_.towers = std::move(towers);
-} catch (const Error& error) {
-  notes_.push_back(fmt::format("leaving out pictures and sound: {}", error.what()));
 }
 
 Appetite LanguageHost::appetite(int64_t room) {
@@ -92,6 +85,7 @@ void LanguageHost::describe(ModelStatus& status) const {
                       .sees = network.towers.vision.has_value(),
                       .hears = network.towers.audio.has_value()};
   status.context = model_->context();
+  status.vocabulary = model_->vocabulary();
   status.footprint = model_->plan().footprint;
   status.notes = notes_;
 }
@@ -113,11 +107,14 @@ int64_t LanguageHost::count_tokens(const Chat& chat) const {
 
 GenerationJob LanguageHost::generate(const GenerationRequest& request) const {
   check_counts(request);
-  const ReplyOptions reply{.max_tokens = request.max_tokens,
-                           .sampling = sampling_for(request.sampling),
-                           .stop_strings = request.stop_strings,
-                           .alternatives = request.alternatives,
-                           .echo = request.echo};
+  const ReplyOptions reply{
+      .max_tokens = request.only_logits ? 0 : request.max_tokens,
+      .sampling = request.only_logits ? Sampling{.temperature = 0} : sampling_for(request.sampling),
+      .stop_strings = request.stop_strings,
+      .alternatives = request.alternatives,
+      .echo = request.echo,
+      .keeps_logits = request.only_logits,
+      .step_tokens = request.step_tokens};
   const auto task = std::make_shared<GenerationTask>(desk());
   for (const PromptSource& source : request.prompts) {
     auto [prompt, dropped_messages] = prompts_->make(source, request);
@@ -126,6 +123,7 @@ GenerationJob LanguageHost::generate(const GenerationRequest& request) const {
         fail(Fault::usage, "a reply with tools or a format needs its stop tokens");
       prompt.stop_tokens.clear();
     }
+    if (request.only_logits) prompt.suppress_tokens.clear();
     task->result().dropped_messages += dropped_messages;
     add_prompt(*task, std::move(prompt), reply, request.choices);
   }
@@ -243,6 +241,7 @@ void LanguageHost::take(const Event& event, double now) {
   const int choice = found->second.choice;
   count(found->second, event, now);
   on_behalf_of(task, [&] {
+    if (event.logits_row) task.result().logits = generator_->logits(event);
     task.take(choice, event, options().backlog, outbox());
     if (!task.has_finished(choice)) return;
     if (!event.finish) generator_->cancel(event.request);  // a stop string has ended it

@@ -29,6 +29,9 @@ class LanguageHost final : public Host {
 
   std::string render(const Conversation& conversation) const;
   int64_t count_tokens(const Chat& chat) const;
+  Passage passage(std::string_view text, std::span<const ChatMedia> media) const {
+    return prompts_->passage(text, media);
+  }
   GenerationJob generate(const GenerationRequest& request) const;
   TranscriptionJob transcribe(const TranscriptionRequest& request) const;
 
@@ -42,7 +45,6 @@ class LanguageHost final : public Host {
     std::optional<double> last_token;  // by `clock_`
   };
 
-  void add_towers(const Checkpoint& checkpoint);
   Sampling sampling_for(const SamplingChoices& choices) const;
   void add_prompt(GenerationTask& task, Prompt prompt, ReplyOptions reply, int samples) const;
 

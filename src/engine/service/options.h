@@ -25,6 +25,7 @@ struct ModelSource {
   /// it only as a cap.
   std::optional<int> context;
   std::optional<int> image_tokens;  // the budget of a picture or a frame
+  bool embeds_media = false;  // an embedding model gets its towers, which load at their first use
   // For a model that makes pictures.
   PipelineOptions pipeline;  // its `quantize` comes from `files`
   std::optional<int> tile;   // the side of the VAE's tiles, in pixels; otherwise as needed

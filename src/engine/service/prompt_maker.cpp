@@ -73,6 +73,13 @@ PromptMaker::Made PromptMaker::make(const PromptSource& source,
   if (const auto* ids = std::get_if<std::vector<TokenId>>(&source)) {
     return {fitting(prompter_.of_tokens(*ids))};
   }
+  if (const auto* laid_out = std::get_if<Passage>(&source)) {
+    Prompt prompt = prompter_.of_tokens(laid_out->tokens);
+    prompt.media = laid_out->media;
+    prompt.added_tokens = laid_out->added_tokens;
+    prompt.drawn_tokens = laid_out->drawn_tokens;
+    return {fitting(std::move(prompt))};
+  }
   if (request.echo) fail(Fault::usage, "only a text or ids can be echoed, not a chat");
   const Chat& whole = std::get<Chat>(source);
   std::optional<Chat> shortened;
@@ -120,16 +127,25 @@ Prompt PromptMaker::chat(const Chat& chat) const {
     fail(Fault::usage, "the messages have {} attachments but come with {} media", count,
          chat.media.size());
   }
+  return prompter_.chat_without_grammar(chat.conversation, read_all(chat.media));
+}
+
+Passage PromptMaker::passage(std::string_view text, std::span<const ChatMedia> media) const {
+  Prompt prompt = prompter_.raw(text, read_all(media));
+  return {std::move(prompt.tokens), std::move(prompt.media), prompt.added_tokens};
+}
+
+std::vector<MediaItem> PromptMaker::read_all(std::span<const ChatMedia> all) const {
   std::vector<MediaItem> items;
   int64_t tokens = 0;
-  for (const ChatMedia& media : chat.media) {
+  for (const ChatMedia& media : all) {
     for (const auto& excerpt : items.emplace_back(read(media)).excerpts) tokens += excerpt->tokens;
     if (tokens <= model_.context()) continue;
     fail(Fault::context_overflow,
          "the media up to {} have {} tokens but the context holds {}: send fewer",
          media.source.name(), tokens, model_.context());
   }
-  return prompter_.chat_without_grammar(chat.conversation, items);
+  return items;
 }
 
 MediaItem PromptMaker::read(const ChatMedia& media) const {

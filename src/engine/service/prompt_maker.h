@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <vector>
 
 #include "engine/model.h"
 #include "engine/prompter.h"
@@ -26,11 +28,14 @@ class PromptMaker {
   /// Has no grammar. Fails on its length only if the media alone overflow the context, to spare
   /// decoding the rest.
   Prompt chat(const Chat& chat) const;
+  /// A text without a template, and its media.
+  Passage passage(std::string_view text, std::span<const ChatMedia> media) const;
   void require_chat() const;
   void require_sense(Medium medium) const;
 
  private:
   MediaItem read(const ChatMedia& media) const;
+  std::vector<MediaItem> read_all(std::span<const ChatMedia> all) const;
   Prompt fitting(Prompt prompt) const;
   std::shared_ptr<const Grammar> grammar(const Conversation& conversation,
                                          const Prompt& prompt) const;

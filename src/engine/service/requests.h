@@ -38,8 +38,16 @@ struct Chat {
   std::vector<ChatMedia> media;  // one for each attachment of the messages, in order
 };
 
+/// Tokens among which media stand.
+struct Passage {
+  std::vector<TokenId> tokens;
+  Placements media;
+  int added_tokens = 0;  // see Prompt for these two
+  int drawn_tokens = 0;
+};
+
 /// A text has no template, and gets a BOS if the vocabulary wants one. Ids are taken as they are.
-using PromptSource = std::variant<Chat, std::string, std::vector<TokenId>>;
+using PromptSource = std::variant<Chat, std::string, std::vector<TokenId>, Passage>;
 
 struct GenerationRequest {
   static constexpr int kMostChoices = 2048;  // of all the prompts together
@@ -62,6 +70,9 @@ struct GenerationRequest {
   /// A chat that does not fit loses its oldest turns, but never its opening system messages or its
   /// last turn.
   bool drop_old_turns = false;
+  /// Generates nothing, and gives the logits that follow its one prompt.
+  bool only_logits = false;
+  std::optional<int> step_tokens;  // the most of a prompt in one step
 };
 
 /// What one choice gains. Joined, the updates are its Reply.
@@ -78,6 +89,7 @@ struct Generation {
   std::vector<Reply> choices;
   Usage usage;
   int dropped_messages = 0;
+  std::vector<float> logits;  // see `only_logits`
 };
 
 using GenerationJob = Job<GenerationUpdate, Generation>;
@@ -102,7 +114,7 @@ using TranscriptionJob = Job<std::string, Transcript>;
 
 struct EmbeddingRequest {
   static constexpr int kMostInputs = 2048;
-  using Input = std::variant<std::string, std::vector<TokenId>>;
+  using Input = std::variant<std::string, std::vector<TokenId>, ChatMedia>;
 
   std::string model;
   std::vector<Input> inputs;        // errors name one by its index: "input[3]"

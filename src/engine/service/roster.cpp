@@ -109,7 +109,7 @@ bool Roster::attempt(Entry& entry, const Action& action) try {
   entry.host.reset();
   entry.desk->edit_status(
       [&](ModelStatus& status) { planned_ -= std::exchange(status.footprint, {}).total(); });
-  entry.desk->mark_failed(current_error().what());
+  entry.desk->mark_failed(current_error());
   if (options_.on_loaded && !stopping_) options_.on_loaded(entry.desk->status());
   return false;
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "graph/backend.h"
 
 namespace quern {
@@ -78,6 +79,7 @@ struct ModelStatus {
   ModelState state = ModelState::loading;
   double progress = 0;  // of loading, from 0 to 1
   std::string error;    // why it failed
+  Fault fault = Fault::internal;
 
   // These are known once it is planned, which comes before any model is loaded.
   std::string family;
@@ -85,6 +87,7 @@ struct ModelStatus {
   Abilities abilities;
   int context = 0;     // the most tokens in a sequence or an input
   int dimensions = 0;  // of its vectors
+  int vocabulary = 0;  // the width of its logits
   Footprint footprint;
   std::vector<std::string> notes;  // what users should know, a line each
 

@@ -16,10 +16,6 @@ int64_t unix_time() {
   return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
 }
 
-std::string content_of(const ReplyDelta& delta) {
-  return delta.malformed_call ? delta.answer + *delta.malformed_call : delta.answer;
-}
-
 void send_json(const Call& call, const JsonObject& json) {
   call.responder->send({.body = json.text()});
 }

@@ -20,9 +20,6 @@ std::string new_id(std::string_view prefix);
 /// In seconds since 1970.
 int64_t unix_time();
 
-/// What a delta adds to the text of an answer.
-std::string content_of(const ReplyDelta& delta);
-
 /// Answers a request that needs no job.
 void send_json(const Call& call, const JsonObject& json);
 
