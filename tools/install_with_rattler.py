@@ -1,4 +1,4 @@
-"""Installs conda-forge packages where no conda tool is: install_with_rattler.py PREFIX SPEC..."""
+"""conda-forge without a conda tool: `install PREFIX SPEC...`, or `resolve PLATFORM SPEC...`."""
 
 import asyncio
 import sys
@@ -20,5 +20,22 @@ async def install(prefix: Path, specs: list[str]) -> None:
     (prefix / "conda-meta" / "history").touch()
 
 
+async def resolve(platform: str, specs: list[str]) -> None:
+    system = [("__glibc", "2.28"), ("__linux", "5.4")] if "linux" in platform else [("__osx", "14")]
+    records = await rattler.solve(
+        ["conda-forge"],
+        specs,
+        platforms=[platform, "noarch"],
+        virtual_packages=[
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in [*system, ("__unix", "0")]
+        ],
+    )
+    print(f"{platform}: {len(records)} packages")
+
+
 if __name__ == "__main__":
-    asyncio.run(install(Path(sys.argv[1]), sys.argv[2:]))
+    verb, target, *wanted = sys.argv[1:]
+    asyncio.run(resolve(target, wanted) if verb == "resolve" else install(Path(target), wanted))

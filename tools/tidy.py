@@ -17,10 +17,11 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
-FOLDERS = [Path("src"), Path("tests"), Path("bench")]
+FOLDERS = [Path(name) for name in ("src", "tests", "bench", "include", "python", "examples")]
 CUDA_FOLDER = Path("src/backends/cuda")
-SETTINGS = {Path(".clang-tidy"), Path("tools/tidy.py"), *Path("environment").glob("*.txt")}
-INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+LISTS = [Path(f"environment/{name}.txt") for name in ("build", "cuda", "lint", "test", "vulkan")]
+SETTINGS = {Path(".clang-tidy"), Path("tools/tidy.py"), *LISTS}
+INCLUDE = re.compile(r'^\s*#\s*include\s+["<]([^">]+)[">]', re.MULTILINE)
 
 
 @functools.cache
@@ -89,6 +90,9 @@ class Linter:
         return source.absolute() in self.commands or CUDA_FOLDER not in source.parents
 
     def arguments_for(self, source: Path) -> list[str]:
+        if source.parts[0] == "examples":  # they are built only against an installation
+            standard = "c99" if source.suffix == ".c" else "c++20"
+            return [str(source), "--", "-Iinclude", f"-std={standard}"]
         if source.suffix == ".cpp":
             return [str(source), f"-p={self.build}"]
         flags = clang_flags_for_nvcc(self.commands[source.absolute()], self.cache)
@@ -116,7 +120,7 @@ def main() -> int:
 
     linter = Linter(options.build, options.cache)
     files = (file for folder in FOLDERS for file in folder.rglob("*"))
-    sources = sorted(file for file in files if file.suffix in {".cpp", ".cu"})
+    sources = sorted(file for file in files if file.suffix in {".c", ".cpp", ".cu"})
     chosen = [source for source in sources if linter.can_check(source)]
     if len(chosen) < len(sources):
         print(f"clang-tidy: skipping {CUDA_FOLDER}, which this build does not compile")

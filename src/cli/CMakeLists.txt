@@ -4,6 +4,7 @@ pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 set(option_sources
   options/arguments.cpp
   options/common.cpp
+  options/completions.cpp
   options/image.cpp
   options/models.cpp
   options/serve.cpp

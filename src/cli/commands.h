@@ -196,7 +196,7 @@ struct RemoveCommand {
   std::string name;
 };
 
-/// What --help and --version ask for.
+/// What --help, --version and `completions` ask for.
 struct PrintCommand {
   std::string text;
 };

@@ -26,6 +26,8 @@ EditLine* open_editor() {
   // In a locale of single bytes, libedit would drop every character outside ASCII.
   std::setlocale(LC_CTYPE, "");
   if (MB_CUR_MAX == 1) std::setlocale(LC_CTYPE, "C.UTF-8");
+  // ncurses looks only where it was built, which a package has left.
+  ::setenv("TERMINFO_DIRS", ":/etc/terminfo:/lib/terminfo:/usr/share/terminfo", /*replace=*/0);
   return el_init("quern", stdin, stderr, stderr);
 }
 

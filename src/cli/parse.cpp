@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "cli/options/completions.h"
 #include "cli/options/describe.h"
 
 namespace quern::cli {
@@ -35,6 +36,11 @@ Command parse_command(int argc, const char* const* argv) {
   add_command<PullCommand>(line, "pull", "Download or update a model from the hub", chosen);
   add_command<ListCommand>(line, "list", "List the downloaded models", chosen);
   add_command<RemoveCommand>(line, "rm", "Remove a downloaded model", chosen);
+  line.add_command("completions", "Print a shell's completion script", [] {})
+      .value(
+          "SHELL", "", "bash, zsh or fish",
+          [&](FlagValue shell) { chosen = PrintCommand{completion_script(shell, line.outline())}; })
+      .required();
   if (auto text = line.parse(std::span(argv, argc).subspan(std::min(argc, 1)))) {
     return PrintCommand{std::move(*text)};
   }

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <charconv>
 #include <exception>
+#include <filesystem>
 #include <memory>
 
 #include "base/error.h"
@@ -16,6 +17,10 @@ namespace {
 
 constexpr long kConnectSeconds = 15;
 constexpr long kStallSeconds = 60;
+// Of Alpine and macOS, SUSE, Red Hat and Debian. The last that exists counts.
+constexpr std::array kSystemCertificates{"/etc/ssl/cert.pem", "/etc/ssl/ca-bundle.pem",
+                                         "/etc/pki/tls/certs/ca-bundle.crt",
+                                         "/etc/ssl/certs/ca-certificates.crt"};
 
 // The number that `text` starts with.
 std::optional<int64_t> leading_number(std::string_view text) {
@@ -98,8 +103,12 @@ class Transfer {
     set(CURLOPT_OPENSOCKETDATA, this);
   }
 
-  // libcurl reads the proxy variables by itself, but not these.
   void trust_certificates() {
+    // libcurl's own file is where it was built, which a package has left.
+    for (const char* file : kSystemCertificates) {
+      if (std::error_code error; std::filesystem::exists(file, error)) set(CURLOPT_CAINFO, file);
+    }
+    // libcurl reads the proxy variables by itself, but not these.
     for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
       if (const auto file = environment(variable)) set(CURLOPT_CAINFO, file->c_str());
     }

@@ -85,6 +85,24 @@ Arguments CommandLine::add_command(const std::string& name, const std::string& h
   return Arguments(app_->add_subcommand(name, help)->callback(on_chosen));
 }
 
+std::vector<Outline> CommandLine::outline() const {
+  std::vector<Outline> commands;
+  for (const CLI::App* command : std::as_const(*app_).get_subcommands(nullptr)) {
+    Outline& outline = commands.emplace_back(command->get_name(), command->get_description());
+    for (const CLI::Option* option : command->get_options()) {
+      const auto add = [&](const char* dashes, const std::vector<std::string>& names) {
+        for (const std::string& name : names) {
+          outline.flags.push_back(
+              {dashes + name, option->get_description(), option->get_expected() > 0});
+        }
+      };
+      add("--", option->get_lnames());
+      add("-", option->get_snames());
+    }
+  }
+  return commands;
+}
+
 std::optional<std::string> CommandLine::parse(std::span<const char* const> typed) {
   // Set after the commands are added, which would inherit it.
   app_->footer("`quern COMMAND --help` lists a command's options.");

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "cli/values.h"
 
@@ -61,6 +62,19 @@ class Arguments {
   std::string group_;
 };
 
+/// What a shell needs to complete a command.
+struct Outline {
+  struct Flag {
+    std::string name;  // "--temp", "-n"
+    std::string help;
+    bool takes_value = false;
+  };
+
+  std::string name;
+  std::string help;
+  std::vector<Flag> flags;
+};
+
 class CommandLine {
  public:
   CommandLine();
@@ -69,6 +83,8 @@ class CommandLine {
   /// `on_chosen` is called once the command's arguments have been read.
   Arguments add_command(const std::string& name, const std::string& help,
                         const std::function<void()>& on_chosen);
+
+  std::vector<Outline> outline() const;
 
   /// Reads what follows the program's name. Gives the text that --help or --version asks for, or
   /// nothing if a command was chosen.

@@ -1,0 +1,11 @@
+if(NOT QUERN_PYTHON)
+  return()
+endif()
+find_package(Python REQUIRED COMPONENTS Interpreter)
+file(GLOB files CONFIGURE_DEPENDS test_*.py)
+foreach(file ${files})
+  cmake_path(GET file STEM name)
+  add_test(NAME Python.${name} COMMAND Python::Interpreter -m pytest -p no:cacheprovider -rs ${file}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_property(TEST Python.${name} PROPERTY ENVIRONMENT PYTHONPATH=${QUERN_OUTPUT}/python)
+endforeach()
