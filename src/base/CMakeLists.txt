@@ -17,6 +17,7 @@ quern_library(base
   subprocess.cpp
   system.cpp
   terminal.cpp
+  text_file.cpp
   thread_pool.cpp
   threads.cpp
   weight.cpp

@@ -5,10 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace quern {
 
@@ -25,6 +27,11 @@ InputFile::~InputFile() {
   ::close(descriptor_);
 }
 
+void InputFile::limit_to(int64_t bytes) {
+  limit_ = bytes;
+  check_limit();
+}
+
 size_t InputFile::read(std::span<char> bytes) {
   size_t filled = 0;
   while (filled < bytes.size() && !ended_) {
@@ -35,7 +42,15 @@ size_t InputFile::read(std::span<char> bytes) {
     if (count > 0) filled += count;
     ended_ = count == 0;
   }
+  given_ += static_cast<int64_t>(filled);
+  check_limit();
   return filled;
+}
+
+void InputFile::check_limit() const {
+  if (std::max(size_, given_) <= limit_) return;
+  fail(Fault::bad_input, "{} holds more than {}, which is the most that quern reads as one text",
+       name_, format_bytes(limit_));
 }
 
 bool InputFile::is_ready() const {

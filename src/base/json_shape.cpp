@@ -1,5 +1,7 @@
 #include "base/json_shape.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace quern {
@@ -16,8 +18,18 @@ JsonShape measure_json(std::string_view text) {
     if (c == '[' || c == '{') shape.depth = std::max(shape.depth, ++depth);
     if (c == ']' || c == '}') --depth;
     if (c == ':') ++shape.keys;
+    if (c == ',' || c == '[' || c == '{') ++shape.values;
   }
   return shape;
+}
+
+std::optional<std::string> json_excess(std::string_view text) {
+  const JsonShape shape = measure_json(text);
+  if (shape.depth > kDeepestJson) return fmt::format("nests deeper than {} levels", kDeepestJson);
+  if (shape.values > kMostJsonValues) {
+    return fmt::format("holds more than {} JSON values", kMostJsonValues);
+  }
+  return std::nullopt;
 }
 
 }  // namespace quern

@@ -13,6 +13,10 @@ namespace quern {
 
 using TokenId = int32_t;
 
+// In bytes.
+constexpr int64_t kLargestVocabularyFile = 256'000'000;
+constexpr int64_t kLargestTemplate = 1 << 20;
+
 /// A Hugging Face tokenizer.json.
 struct TokenizerFile {
   std::filesystem::path path;

@@ -6,15 +6,13 @@
 
 #include "base/error.h"
 #include "base/json_shape.h"
+#include "base/text_file.h"
 #include "checkpoint/file_checks.h"
 
 namespace quern {
 namespace {
 
 using nlohmann::json;
-
-constexpr int kDeepestNesting = 64;
-constexpr size_t kLargestDocument = 100'000'000;
 
 std::string describe(const json& value) {
   if (value.is_string()) return printable(value.get_ref<const std::string&>());
@@ -43,13 +41,11 @@ Config Config::empty(std::string source) {
 }
 
 Config Config::parse(std::string_view text, std::string source) {
-  if (text.size() > kLargestDocument) {
+  if (std::ssize(text) > kLargestConfig) {
     fail(Fault::bad_input, "{} holds {} bytes of JSON; expected at most {}", source, text.size(),
-         kLargestDocument);
+         kLargestConfig);
   }
-  if (measure_json(text).depth > kDeepestNesting) {
-    fail(Fault::bad_input, "{} nests deeper than {} levels", source, kDeepestNesting);
-  }
+  if (const auto excess = json_excess(text)) fail(Fault::bad_input, "{} {}", source, *excess);
   json values;
   try {
     values = json::parse(text);
@@ -63,9 +59,9 @@ Config Config::parse(std::string_view text, std::string source) {
 }
 
 Config Config::read(const std::filesystem::path& file) {
-  const MappedFile mapped(file);
-  refuse_stand_in(mapped);
-  return parse(mapped.text(), file.string());
+  const TextFile stored(file, kLargestConfig);
+  refuse_stand_in(stored.mapped());
+  return parse(stored.text(), file.string());
 }
 
 bool Config::has(std::string_view key) const {

@@ -12,6 +12,8 @@
 namespace quern {
 
 constexpr int kLargestDimension = 1 << 30;
+/// In bytes of JSON. It is also the most that the safetensors format allows a header.
+constexpr int64_t kLargestConfig = 100'000'000;
 /// Sizes saturate here: beyond any file, yet a few of them can be added without overflow.
 constexpr int64_t kImpossibleSize = int64_t{1} << 60;
 

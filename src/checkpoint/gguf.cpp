@@ -37,6 +37,7 @@ namespace fs = std::filesystem;
 constexpr int64_t kMostEntries = 1 << 18;
 constexpr int64_t kLongestArray = 1 << 22;
 constexpr int64_t kLongestString = 1 << 26;
+constexpr int64_t kLargestMetadata = 1 << 27;
 
 constexpr std::array<std::pair<uint32_t, Type>, 16> kTypes{{
     {0, Type::f32},
@@ -142,7 +143,10 @@ GgufFile::GgufFile(const fs::path& path)
   }
   tensor_count_ = reader.at_most(reader.read<uint64_t>(), kMostEntries, "the tensor count");
   const int64_t keys = reader.at_most(reader.read<uint64_t>(), kMostEntries, "the key count");
-  for (int64_t i = 0; i < keys; ++i) read_entry(reader);
+  for (int64_t i = 0; i < keys; ++i) {
+    read_entry(reader);
+    reader.at_most(reader.position(), kLargestMetadata, "the size of the metadata");
+  }
   tensor_table_ = reader.position();
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text_file.h"
 #include "checkpoint/container.h"
 #include "checkpoint/file_checks.h"
 #include "checkpoint/packed_tensors.h"
@@ -36,9 +37,9 @@ Config module_config(const fs::path& folder) {
 
 // The file is a bare list, and a Config an object.
 std::vector<Config> listed_modules(const fs::path& file) {
-  const MappedFile mapped(file);
-  refuse_stand_in(mapped);
-  return Config::parse(fmt::format(R"({{"list":{}}})", mapped.text()), file.string())
+  const TextFile stored(file, kLargestConfig);
+  refuse_stand_in(stored.mapped());
+  return Config::parse(fmt::format(R"({{"list":{}}})", stored.text()), file.string())
       .sections("list");
 }
 

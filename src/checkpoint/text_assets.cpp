@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text_file.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/container.h"
 #include "checkpoint/file_checks.h"
@@ -145,7 +146,11 @@ class Folder {
   }
 
   std::string chat_template(const Config& tokenizer) const {
-    if (const auto file = find("chat_template.jinja")) return std::string(MappedFile(*file).text());
+    if (const auto file = find("chat_template.jinja")) {
+      const TextFile stored(*file, kLargestTemplate);
+      if (!stored.text().empty()) refuse_stand_in(stored.mapped());
+      return std::string(stored.text());
+    }
     if (tokenizer.has_text("chat_template")) return tokenizer.text("chat_template");
     for (const Config& named : tokenizer.sections("chat_template")) {
       if (named.text("name") == "default") return named.text("template");

@@ -5,30 +5,12 @@
 
 #include "base/error.h"
 #include "base/input_file.h"
-#include "base/system.h"
 #include "checkpoint/checkpoint.h"
 #include "cli/console.h"
 #include "engine/devices.h"
+#include "text/corpus.h"
 
 namespace quern::cli {
-namespace {
-
-std::string read_all(const std::string& path) {
-  constexpr int64_t kMostBytes = 256'000'000;  // far past any context; a pipe may never end
-  InputFile file(path);
-  std::string text;
-  std::array<char, 1 << 16> block{};
-  while (const size_t count = file.read(block)) {
-    text.append(block.data(), count);
-    if (std::ssize(text) > kMostBytes) {
-      fail(Fault::bad_input, "{} holds more than {}, which is the most that quern reads as text",
-           file.name(), format_bytes(kMostBytes));
-    }
-  }
-  return text;
-}
-
-}  // namespace
 
 std::filesystem::path locate(const ModelArguments& arguments, Need need) {
   return locate_model(arguments.name, need, download_bar(), check_family);
@@ -87,14 +69,20 @@ void add_spill(JsonObject& json, const MemoryPlan& plan) {
                         .add("footprint", json_of(plan.spill->footprint)));
 }
 
-std::string read_standard_input() {
-  return read_all("-");
+std::string read_document(const std::string& path) {
+  InputFile file(path);
+  return quern::read_document(file);
 }
 
-std::string read_text(const TextArguments& input, const char* otherwise) {
+std::string read_exact_text(const TextArguments& input, const char* otherwise) {
   if (input.text) return *input.text;
   if (!input.file) fail(Fault::usage, "{}", otherwise);
-  return read_all(*input.file);
+  InputFile file(*input.file);
+  file.limit_to(kLargestText);
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  while (const size_t count = file.read(block)) text.append(block.data(), count);
+  return text;
 }
 
 }  // namespace quern::cli

@@ -30,8 +30,9 @@ JsonObject json_of(const Footprint& footprint);
 /// Adds what the CPU holds for a GPU, if anything.
 void add_spill(JsonObject& json, const MemoryPlan& plan);
 
-std::string read_standard_input();
+/// Whichever way it was saved. "-" is standard input.
+std::string read_document(const std::string& path);
 /// Fails with `otherwise` as a usage error when there is neither text nor file.
-std::string read_text(const TextArguments& input, const char* otherwise);
+std::string read_exact_text(const TextArguments& input, const char* otherwise);
 
 }  // namespace quern::cli

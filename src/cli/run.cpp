@@ -21,7 +21,7 @@ std::optional<std::string> text_to_answer(const RunCommand& command) {
       command.media.empty() ? command.prompt : command.prompt.value_or("");
   if (is_terminal(StandardStream::input)) return prompt;
   if (!prompt) {
-    std::string piped = read_standard_input();
+    std::string piped = read_document("-");
     if (piped.empty())
       fail(Fault::usage, "no prompt: give one, pipe one in, or chat on a terminal");
     return piped;
@@ -33,7 +33,7 @@ std::optional<std::string> text_to_answer(const RunCommand& command) {
                      kPatience.count()));
     return prompt;
   }
-  const std::string piped = read_standard_input();
+  const std::string piped = read_document("-");
   return *prompt + (prompt->empty() || piped.empty() || command.raw ? "" : "\n\n") + piped;
 }
 
@@ -41,7 +41,7 @@ std::optional<std::string> text_to_answer(const RunCommand& command) {
 std::string schema_text(const std::string& argument) {
   const size_t first = argument.find_first_not_of(" \t\r\n");
   if (first != std::string::npos && argument[first] == '{') return argument;
-  return read_text({.file = argument}, "");
+  return read_document(argument);
 }
 
 // The conversation before its first user message.
@@ -49,7 +49,7 @@ Conversation opening_of(const RunCommand& command) {
   Conversation opening{.reasoning = command.reasoning, .tool_use = command.tool_use};
   if (command.system) opening.messages.push_back({"system", *command.system});
   if (command.tools_file) {
-    opening.tools = parse_tools(read_text({.file = command.tools_file}, ""), *command.tools_file);
+    opening.tools = parse_tools(read_document(*command.tools_file), *command.tools_file);
   }
   if (command.schema) opening.response_format = {schema_text(*command.schema), !command.not_strict};
   return opening;

@@ -50,7 +50,8 @@ void report(const Score& result, size_t tokens, const Model& model, bool json) {
 
 void execute(const ScoreCommand& command) {
   std::optional<std::string> text;
-  if (command.ids.empty()) text = read_text(command.input, "score needs --text, --file or --ids");
+  if (command.ids.empty())
+    text = read_exact_text(command.input, "score needs --text, --file or --ids");
   const MediaInputs inputs(command.media);
   const auto path = locate(command.model, Need::checkpoint);
   const Checkpoint checkpoint = open_checkpoint(path, command.model.files);

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <atomic>
 #include <filesystem>
-#include <fstream>
 #include <utility>
 
 #include "base/error.h"
 #include "base/system.h"
 #include "base/terminal.h"
+#include "base/text_file.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/inputs.h"
@@ -24,11 +24,8 @@ namespace fs = std::filesystem;
 std::string api_key_of(const ServeCommand& command) {
   if (!command.access.api_key.empty()) return command.access.api_key;
   if (!command.api_key_file) return environment("QUERN_API_KEY").value_or("");
-  std::ifstream file(*command.api_key_file);
-  std::string key;
-  if (!(file >> key)) {
-    fail(Fault::io, "--api-key-file {} cannot be read, or holds no key", *command.api_key_file);
-  }
+  std::string key = read_first_word(*command.api_key_file);
+  if (key.empty()) fail(Fault::io, "--api-key-file {} holds no key", *command.api_key_file);
   return key;
 }
 

@@ -8,7 +8,7 @@
 namespace quern::cli {
 
 void execute(const TokenizeCommand& command) {
-  const std::string text = read_text(command.input, "tokenize needs a text, or --file");
+  const std::string text = read_exact_text(command.input, "tokenize needs a text, or --file");
   const Prompter prompter(locate_model(command.model, Need::vocabulary, download_bar()));
   const bool special = !command.no_special;
   print_line(to_json(

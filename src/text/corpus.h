@@ -1,4 +1,4 @@
-// A file of texts, read a row at a time.
+// Files of text: a corpus, read a row at a time, or one document.
 #pragma once
 
 #include <cstdint>
@@ -28,6 +28,9 @@ struct CorpusRow {
   std::string text;  // valid UTF-8, with a line feed for each line break
   int64_t line = 0;  // where the row begins, from 1
 };
+
+/// A prompt or a schema, as valid UTF-8 with a line feed between its lines and none after the last.
+std::string read_document(InputFile& file);
 
 /// Counts the rows or lines of some kind, for a note to the user.
 struct Tally {

@@ -54,11 +54,14 @@ class Recorder final : public http::Responder, public Pending {
   void disconnect() override { run(on_disconnect_); }
   void time_passes() override { run(keep_alive_); }
 
-  Received wait() override {
+  bool ends_within(std::chrono::milliseconds patience) override {
     std::unique_lock lock(mutex_);
-    if (!done_.wait_for(lock, std::chrono::minutes(5), [&] { return ended_; })) {
-      throw std::runtime_error("the answer never ended");
-    }
+    return done_.wait_for(lock, patience, [&] { return ended_; });
+  }
+
+  Received wait() override {
+    if (!ends_within(std::chrono::minutes(5))) throw std::runtime_error("the answer never ended");
+    const std::scoped_lock lock(mutex_);
     Received received = received_;
     if (received.content_type == "application/json") received.body = Json::parse(received.text);
     for (const std::string& data : data_) {

@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include <chrono>
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -69,6 +70,7 @@ class Pending {
   virtual void disconnect() = 0;
   /// Does what the transport does when a stream has been silent.
   virtual void time_passes() = 0;
+  virtual bool ends_within(std::chrono::milliseconds patience) = 0;
   virtual Received wait() = 0;
 };
 

@@ -5,6 +5,7 @@
 #include "chat/toy_vocabulary.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/texts.h"
 #include "text/jinja/from_json.h"
 #include "text/jinja/template.h"
 
@@ -15,6 +16,7 @@ using Json = nlohmann::ordered_json;
 using testing::error_of;
 using ::testing::HasSubstr;
 using testing::read_file;
+using testing::repeated;
 using ::testing::StartsWith;
 
 Text render_with(std::string_view source, const Json& context = Json::object()) {
@@ -23,12 +25,6 @@ Text render_with(std::string_view source, const Json& context = Json::object()) 
 
 std::string error_in(std::string_view source) {
   return error_of([&] { render_with(source); });
-}
-
-std::string repeated(std::string_view text, int count) {
-  std::string result;
-  for (int i = 0; i < count; ++i) result += text;
-  return result;
 }
 
 std::string digest(std::string_view source, const Json& context) {

@@ -109,7 +109,7 @@ TEST_F(Tools, BadDeclarationsAreRefused) {
       {R"([{"function": {"name": ""}}])", "tool 1: expected a function"},
       {R"([{"name": "f g"}])", "cannot hold spaces"},
       {R"([{"name": "f", "parameters": []}])", "JSON schema"},
-      {nested(100'000), "at most 64 levels"},
+      {nested(100'000), "deeper than 64 levels"},
       {wide, "20000 keys"}};
   for (const auto& [json, message] : cases) {
     EXPECT_THAT(error_of([&] { parse_tools(json, "tools.json"); }), HasSubstr(message));

@@ -34,10 +34,9 @@ json json_of(const Words& arguments, const Launch& launch) {
   return json_lines(arguments, launch).at(0);
 }
 
-void expect_refusal(const Words& arguments, int code, const std::string& reason,
-                    Words environment) {
-  environment.emplace_back("HF_HUB_OFFLINE=1");
-  const Result result = run_quern(arguments, {.environment = environment});
+void expect_refusal(const Words& arguments, int code, const std::string& reason, Launch launch) {
+  launch.environment.emplace_back("HF_HUB_OFFLINE=1");
+  const Result result = run_quern(arguments, launch);
   SCOPED_TRACE(::testing::PrintToString(arguments));
   EXPECT_EQ(result.code, code);
   EXPECT_EQ(result.out, "");

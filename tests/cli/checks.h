@@ -18,6 +18,6 @@ nlohmann::json json_of(const Words& arguments, const Launch& launch = {});
 
 /// The program prints nothing but one line that gives `reason`.
 void expect_refusal(const Words& arguments, int code, const std::string& reason,
-                    Words environment = {});
+                    Launch launch = {});
 
 }  // namespace quern::testing

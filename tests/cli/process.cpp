@@ -23,7 +23,25 @@ namespace {
 
 constexpr int kPatienceMs = 120'000;
 
-[[noreturn]] void become_quern(Words arguments, Words environment) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+
+void impose(const Caps& caps) {
+  const auto cap = [](auto resource, int64_t most) {
+    const rlimit limit{static_cast<rlim_t>(most), static_cast<rlim_t>(most)};
+    if (most > 0 && ::setrlimit(resource, &limit) != 0) ::_exit(126);
+  };
+  cap(RLIMIT_CPU, int64_t{caps.processor_seconds} * (kSanitized ? 20 : 1));
+  cap(RLIMIT_DATA, kSanitized ? 0 : caps.memory_bytes);
+  cap(RLIMIT_FSIZE, caps.file_bytes);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+[[noreturn]] void become_quern(Words arguments, Words environment, const Caps& caps) {
+  impose(caps);
   for (std::string& setting : environment) ::putenv(setting.data());
   std::signal(SIGINT, SIG_DFL);  // a test runner in the background ignores it
   arguments.insert(arguments.begin(), QUERN_PROGRAM);
@@ -56,14 +74,15 @@ Result run_quern(const Words& arguments, const Launch& launch) {
       ::close(ends[0]);
       ::dup2(ends[1], STDOUT_FILENO);
     }
-    become_quern(arguments, launch.environment);
+    become_quern(arguments, launch.environment, launch.caps);
   }
   rusage usage{};
   const int code = wait_for(child, &usage);
   return {code, read_file(out), read_file(err), usage.ru_maxrss * 1024};
 }
 
-Terminal::Terminal(const Words& arguments) : master_(::posix_openpt(O_RDWR | O_NOCTTY)) {
+Terminal::Terminal(const Words& arguments, const Caps& caps)
+    : master_(::posix_openpt(O_RDWR | O_NOCTTY)) {
   if (master_ < 0 || ::grantpt(master_) != 0 || ::unlockpt(master_) != 0) {
     throw std::runtime_error("cannot open a pseudo-terminal");
   }
@@ -75,7 +94,7 @@ Terminal::Terminal(const Words& arguments) : master_(::posix_openpt(O_RDWR | O_N
     ::ioctl(device, TIOCSCTTY, 0);
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::dup2(device, stream);
     ::close(master_);
-    become_quern(arguments, {"TERM=xterm", "NO_COLOR=1", "LC_ALL=C", "EDITRC=/dev/null"});
+    become_quern(arguments, {"TERM=xterm", "NO_COLOR=1", "LC_ALL=C", "EDITRC=/dev/null"}, caps);
   }
   ::close(device);
 }

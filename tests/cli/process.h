@@ -19,10 +19,19 @@ struct Result {
   int64_t peak_bytes = 0;
 };
 
+/// What the system allows the program; 0 is no cap. Sanitizers get no cap on memory, which they
+/// reserve by the terabyte, and twenty times the seconds.
+struct Caps {
+  int processor_seconds = 0;
+  int64_t memory_bytes = 0;  // of the heap and the stacks, used or not
+  int64_t file_bytes = 0;    // writing more fails, as on a full disk
+};
+
 struct Launch {
   std::string input;
   Words environment;           // NAME=value, on top of this process's
   bool output_closed = false;  // standard output is a pipe that nobody reads
+  Caps caps;
 };
 
 Result run_quern(const Words& arguments, const Launch& launch = {});
@@ -30,7 +39,7 @@ Result run_quern(const Words& arguments, const Launch& launch = {});
 /// The program on a pseudo-terminal of its own.
 class Terminal {
  public:
-  explicit Terminal(const Words& arguments);
+  explicit Terminal(const Words& arguments, const Caps& caps = {});
   ~Terminal();
   Terminal(const Terminal&) = delete;
   Terminal& operator=(const Terminal&) = delete;

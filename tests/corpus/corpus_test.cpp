@@ -9,6 +9,7 @@
 
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/texts.h"
 
 namespace quern::testing {
 namespace {
@@ -43,21 +44,6 @@ Reading read(const Sample& sample) {
   EXPECT_EQ(reader.bytes_read(), file.size());
   reading.notes = reader.notes();
   return reading;
-}
-
-std::string utf16(std::u16string_view text, bool big_endian = false) {
-  std::string bytes;
-  for (const char16_t unit : u"\uFEFF" + std::u16string(text)) {
-    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
-    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
-  }
-  return bytes;
-}
-
-std::string repeat(std::string_view unit, size_t times) {
-  std::string text;
-  while (times-- > 0) text += unit;
-  return text;
 }
 
 TEST(Corpus, OrdinaryFilesGiveTheSameRows) {
@@ -114,7 +100,7 @@ TEST(Corpus, BlocksMayEndAnywhere) {
     std::u16string wide(shift, 'a');
     for (size_t row = 0; row < kRows; ++row) wide += u"😀\r\n";
     EXPECT_TRUE(read({"a", utf16(wide)}).texts == expected) << shift;
-    EXPECT_TRUE(read({"a", repeat("a", shift) + repeat("😀\r\n", kRows)}).texts == expected)
+    EXPECT_TRUE(read({"a", repeated("a", shift) + repeated("😀\r\n", kRows)}).texts == expected)
         << shift;
   }
 }
@@ -130,13 +116,15 @@ TEST(Corpus, BadFilesAreRefusedWithTheirLineAndCause) {
       {{"a.txt", "a\0\n\0"s}, 1, "UTF-16 without a byte-order mark"},
       {{"a.txt", utf16(u"a\nb"s + char16_t{0xD800} + u"c")}, 2, "not valid UTF-16"},
       {{"a.txt", utf16(u"a\n") + "b"}, 2, "not valid UTF-16"},
-      {{"a.txt", "a\n" + repeat("0123456789", 1'600'001)}, 2, "longer than 16.0 MB"},
+      {{"a.txt", "a\n" + repeated("0123456789", 1'600'001)}, 2, "longer than 16.0 MB"},
       {{"a.jsonl", "\"a\"\n{\"text\": \"b\n"}, 2, "not valid JSON"},
       {{"a.jsonl", "{\"text\": \"\\ud800\"}"}, 1, "not valid JSON"},
       {{"a.jsonl", "{\"text\": 1e999}"}, 1, "too large"},
       {{"a.jsonl", "\n{\"id\": 1, \"body\": 2}"}, 2, R"(--column (it has "body", "id"))"},
       {{"a.jsonl", "{\"text\": null}"}, 1, "has null in place of a text"},
-      {{"a.jsonl", "{\"text\": " + repeat("[", 200'000) + repeat("]", 200'000) + "}"}, 1, "array"},
+      {{"a.jsonl", "{\"text\": " + repeated("[", 200'000) + repeated("]", 200'000) + "}"},
+       1,
+       "array"},
       {{"a.jsonl", R"({"Text": "a", "TEXT": "b"})"}, 1, "twice"},
       {{"a.json", "[\n\"a\"]"}, 1, "begins a JSON array"},
       {{"a.csv", "text,text\na,b\n"}, 1, "twice"},
@@ -144,8 +132,8 @@ TEST(Corpus, BadFilesAreRefusedWithTheirLineAndCause) {
       {{"a.csv", "text,id\na\nb,1\n"}, 2, "has 1 cell, but the header has 2"},
       {{"a.csv", "id,text\n1,\"a\n2,b\n"}, 2, "never closed"},
       {{"a.csv", "id,text\n1,\"a\n2,\"b\"\n"}, 2, "ends inside a cell on line 3"},
-      {{"a.csv", "text\n\"" + repeat("123456789\n", 1'600'009)}, 2, "not closed within 16.0 MB"},
-      {{"a.csv", "id,text\n" + repeat(",", 200'000)}, 2, "more than 100000 cells"},
+      {{"a.csv", "text\n\"" + repeated("123456789\n", 1'600'009)}, 2, "not closed within 16.0 MB"},
+      {{"a.csv", "id,text\n" + repeated(",", 200'000)}, 2, "more than 100000 cells"},
       // A cell of data is no header.
       {{"a.csv", "Title\nkind;body\ntext;a\nimage;b\n"}, 0, R"(--column (it has "kind", "body"))"},
       {{"a.csv", "\n"}, 0, "is empty; expected a header"},

@@ -239,7 +239,7 @@ TEST_F(Schemas, BadAndHugeOnesAreRefused) {
   const std::pair<std::string, const char*> cases[] = {
       {"{", "not valid JSON"},
       {"[]", "expected a JSON schema"},
-      {std::string(100, '[') + std::string(100, ']'), "at most 64 levels"},
+      {std::string(100, '[') + std::string(100, ']'), "deeper than 64 levels"},
       {"false", "no value"},
       {R"({"type": "integer", "minimum": 0.2, "maximum": 0.8})", "no value"},
       {R"({"required": ["a"], "additionalProperties": {"$ref": "#"}})", "no value"},

@@ -39,11 +39,19 @@ Walker::Walker(const Tokenizer& tokenizer, std::vector<TokenId> stop_tokens, uin
 }
 
 std::vector<TokenId> Walker::walk(const Grammar& grammar) {
-  constexpr size_t kLongest = 100'000;
+  std::vector<TokenId> tokens = walk(grammar, 100'000);
+  if (!has_ended(tokens)) fail(Fault::internal, "a walk does not end");
+  return tokens;
+}
+
+bool Walker::has_ended(std::span<const TokenId> tokens) const {
+  return !tokens.empty() && std::ranges::count(stop_tokens_, tokens.back()) > 0;
+}
+
+std::vector<TokenId> Walker::walk(const Grammar& grammar, size_t longest) {
   const std::unique_ptr<Constraint> constraint = grammar.start();
   std::vector<TokenId> tokens;
-  while (tokens.empty() || std::ranges::count(stop_tokens_, tokens.back()) == 0) {
-    if (tokens.size() == kLongest) fail(Fault::internal, "a walk does not end");
+  while (!has_ended(tokens) && tokens.size() < longest) {
     const double start = processor_seconds();
     constraint->fill_mask(mask_);
     mask_seconds_.push_back(processor_seconds() - start);

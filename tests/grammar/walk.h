@@ -25,6 +25,9 @@ class Walker {
 
   /// Up to and including a stop token.
   std::vector<TokenId> walk(const Grammar& grammar);
+  /// The same, unless that takes more than `longest` tokens.
+  std::vector<TokenId> walk(const Grammar& grammar, size_t longest);
+  bool has_ended(std::span<const TokenId> tokens) const;
   /// Of every mask so far.
   std::vector<double> mask_seconds() const { return mask_seconds_; }
 

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <future>
 #include <optional>
 #include <set>
@@ -6,8 +7,10 @@
 
 #include "base/file_lock.h"
 #include "checkpoint/hub/http.h"
+#include "cli/process.h"
 #include "hub/hub_test.h"
 #include "hub/mock_hub.h"
+#include "support/texts.h"
 
 namespace quern::testing {
 namespace {
@@ -23,6 +26,7 @@ using ::testing::SizeIs;
 
 constexpr char kModel[] = "acme/tiny";
 constexpr char kWeights[] = "model.safetensors";
+constexpr char kLlamaConfig[] = R"({"model_type": "llama"})";  // the program checks the family
 
 auto from(size_t offset) {
   return Field(&Request::offset, offset);
@@ -221,6 +225,43 @@ TEST_F(HubDownload, KeepsNothingThatFailsItsChecksum) {
   EXPECT_THAT(refusal(kModel), HasSubstr("the server sent bytes"));
 }
 
+TEST_F(HubDownload, FetchesAFileAgainWhenAByteHasFlipped) {
+  hub_.faults[kWeights] = [first = true](const Request&, Response& response) mutable {
+    if (std::exchange(first, false)) response.body[50'000] ^= 4;
+  };
+  expect_weights();
+  EXPECT_THAT(hub_.requests(kWeights), ElementsAre(from(0), from(0)));
+}
+
+TEST_F(HubDownload, ResumesAfterAKill) {
+  hub_.files["config.json"] = kLlamaConfig;
+  std::promise<void> resuming;
+  hub_.faults[kWeights] = [&, seen = 0](const Request&, Response& response) mutable {
+    if (++seen == 1) response.cut_after = 60'000;
+    if (seen != 2) return;
+    response = {503, "", "Retry-After: 60\r\n"};
+    resuming.set_value();
+  };
+  Terminal pull({"pull", kModel});
+  ASSERT_EQ(resuming.get_future().wait_for(std::chrono::minutes(1)), std::future_status::ready);
+  pull.signal(SIGKILL);
+  EXPECT_EQ(pull.finish(), 128 + SIGKILL);
+  EXPECT_THAT(list_cached_models(), IsEmpty());
+  expect_weights();
+  // What the killed program still held in its buffer is fetched again.
+  EXPECT_GT(hub_.requests(kWeights).back().offset, 40'000);
+}
+
+TEST_F(HubDownload, ResumesAfterTheDiskHasFilled) {
+  hub_.files["config.json"] = kLlamaConfig;
+  const Result full = run_quern({"pull", kModel}, {.caps = {.file_bytes = 70'000}});
+  EXPECT_EQ(full.code, 1);
+  EXPECT_THAT(full.err, HasSubstr("cannot write " + blob().string()));
+  EXPECT_THAT(list_cached_models(), IsEmpty());
+  expect_weights();
+  EXPECT_THAT(hub_.requests(kWeights), ElementsAre(from(0), from(70'000)));
+}
+
 TEST_F(HubDownload, RetriesABusyServerButNotForEver) {
   const auto busy_twice = [](int status) {
     return [status, left = 2](const Request&, Response& response) mutable {
@@ -273,7 +314,7 @@ TEST_F(HubDownload, TheTokenGoesToTheHubAlone) {
   hub_.faults["/tree/"] = [&](const Request& request, Response& response) {
     response.headers = "Link: <" + storage.url() + request.target + ">; rel=\"next\"\r\n";
   };
-  home_.write("token", "from-file\n");
+  home_.write("token", utf16(u"from-file\r\n"));
   leave_partial(weights_.substr(0, 9));
   expect_weights();
   EXPECT_THAT(hub_.requests(), Each(authorized_as("Bearer from-file")));

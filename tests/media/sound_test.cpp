@@ -88,6 +88,19 @@ TEST(Sound, WrittenToAPipeIsReadToItsEnd) {
               0.1 * kSampleRate);
 }
 
+TEST(Sound, InOneChannelIsHeardAtHalfItsLevel) {
+  const std::vector<float> voice = speech(1000);
+  std::vector<float> half = voice;
+  for (float& sample : half) sample /= 2;
+  for (const size_t channel : {0, 1}) {
+    std::vector<float> stereo(2 * voice.size());
+    for (size_t i = 0; i < voice.size(); ++i) stereo[2 * i + channel] = voice[i];
+    // The channels, the bytes in a second, and those in a frame.
+    const std::string wav = wav_of(stereo).replace(22, 1, "\2").replace(28, 6, "\0\xf4\1\0\x08\0"s);
+    EXPECT_EQ(samples_of(upload(wav)), half);
+  }
+}
+
 TEST(Sound, TagsAreSkipped) {
   const std::string before = "ID3\4\0\0\0\0\1\0"s + std::string(128, '\0');
   const std::string after = "APETAGEX" + std::string(5000, 'x') + "TAG" + std::string(125, ' ');

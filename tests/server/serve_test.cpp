@@ -9,6 +9,7 @@
 #include "cli/process.h"
 #include "http/client.h"
 #include "support/files.h"
+#include "support/texts.h"
 
 namespace quern::testing {
 namespace {
@@ -39,7 +40,8 @@ std::string long_completion(bool streamed) {
 }
 
 struct Serving {
-  explicit Serving(const Words& arguments) : terminal(serve(arguments)) {
+  explicit Serving(const Words& arguments, const Caps& caps = {})
+      : terminal(serve(arguments), caps) {
     terminal.read_until("listening on http://127.0.0.1:");
     port = std::stoi(terminal.read_until("\n"));
     await("/health", R"({"status":"ok"})");
@@ -154,12 +156,33 @@ TEST(Serve, ASecondCtrlCStopsAtOnce) {
 
 TEST(Serve, TheKeyGuardsAllButHealthAndThePage) {
   const TemporaryFolder folder;
-  const Serving server({kDecoder, "--api-key-file", folder.write("key", "sesame\n")});
+  const Serving server({kDecoder, "--api-key-file", folder.write("key", "\xEF\xBB\xBFsesame\r\n")});
   EXPECT_EQ(server.get("/").status, 200);
   for (const char* path : {"/metrics", "/status", "/v1/models"}) {
     EXPECT_EQ(server.get(path).status, 401) << path;
     EXPECT_EQ(server.ask(http_request("GET", path, "", "x-api-key: sesame\r\n")).status, 200);
   }
+}
+
+TEST(Serve, BodiesBeyondTheLimitsAreRefusedWithinCaps) {
+  const Serving server({kDecoder, "--quiet"},
+                       {.processor_seconds = 10, .memory_bytes = 800'000'000});
+  const auto post = [](const std::string& body) { return http_request("POST", "/tokenize", body); };
+  const std::string part = "--b\r\nContent-Disposition: form-data; name=a\r\n\r\n\r\n";
+  const std::vector<std::pair<std::string, const char*>> cases = {
+      {"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 64000001\r\n\r\n", "64.0 MB"},
+      {http_request("GET", "/" + std::string(33'000, 'a')), "32.0 kB"},
+      {post(std::string(5'000'000, '[')), "the limit is 128"},
+      {post("[" + repeated("0,", 2'000'000) + "0]"), "more than 2000000 JSON values"},
+      {http_request("POST", "/v1/audio/transcriptions", repeated(part, 9999) + "--b--",
+                    "Content-Type: multipart/form-data; boundary=b\r\n"),
+       "256"}};
+  for (const auto& [request, reason] : cases) {
+    const HttpReply reply = server.ask(request);
+    EXPECT_EQ(reply.status / 100, 4) << reason;
+    EXPECT_THAT(reply.body, HasSubstr(reason));
+  }
+  EXPECT_EQ(server.ask(completion(R"("prompt": "a")")).status, 200);
 }
 
 TEST(Serve, ADamagedModelStopsTheServerOnlyWhenNoOtherServes) {

@@ -82,12 +82,20 @@ std::vector<PairCase> pairs_of(std::string_view style) {
   return cases;
 }
 
+std::string file_of(std::string_view style) {
+  const Json record = record_of(style);
+  const std::filesystem::path file = kFolder / record["file"].get<std::string>();
+  if (record["patch"].is_null()) return is_directory(file) ? "" : read_file(file);
+  Json document = Json::parse(read_file(file));
+  document.merge_patch(record["patch"]);
+  return document.dump();
+}
+
 std::unique_ptr<Tokenizer> load_style(std::string_view style, std::string_view patch) {
   const Json record = record_of(style);
   const std::filesystem::path file = kFolder / record["file"].get<std::string>();
   if (record["patch"].is_null()) return load_tokenizer(vocabulary_at(file));
-  Json document = Json::parse(read_file(file));
-  document.merge_patch(record["patch"]);
+  Json document = Json::parse(file_of(style));
   document.merge_patch(Json::parse(patch));
   const TemporaryFolder folder;
   return load_tokenizer(TokenizerFile{folder.write("tokenizer.json", document.dump())});

@@ -31,6 +31,8 @@ struct PairCase {
 std::vector<std::string> style_names();
 std::vector<TokenizerCase> cases_of(std::string_view style);
 std::vector<PairCase> pairs_of(std::string_view style);
+/// What a style's file holds; nothing for a folder.
+std::string file_of(std::string_view style);
 /// `patch` is a JSON merge patch for a style that is a tokenizer.json.
 std::unique_ptr<Tokenizer> load_style(std::string_view style, std::string_view patch = "{}");
 

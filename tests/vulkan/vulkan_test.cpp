@@ -83,13 +83,13 @@ TEST_F(Vulkan, AnUnusableGpuIsPassedOverInOneLine) {
   EXPECT_THAT(result.err, AllOf(StartsWith("quern: using cpu, and not "), HasSubstr(reason)));
   EXPECT_EQ(std::ranges::count(result.err, '\n'), 1) << result.err;
   EXPECT_EQ(device_named("vulkan:0", with("gpu old"))["usable"], false);
-  expect_refusal(kScore + kOnVulkan, 1, reason, with("gpu old"));
+  expect_refusal(kScore + kOnVulkan, 1, reason, {.environment = with("gpu old")});
 }
 
 TEST_F(Vulkan, NoDriver) {
   const TemporaryFolder empty;
   const Words settings = with("") + Words{"VK_DRIVER_FILES=" + empty.path().string()};
-  expect_refusal(kScore + kOnVulkan, 1, "found no Vulkan driver", settings);
+  expect_refusal(kScore + kOnVulkan, 1, "found no Vulkan driver", {.environment = settings});
   EXPECT_EQ(automatic_device(settings), "cpu");
   EXPECT_THAT(device_named("vulkan", settings)["reason"].get<std::string>(),
               HasSubstr("found no Vulkan driver"));
@@ -99,16 +99,17 @@ TEST_F(Vulkan, NoLoader) {
   const TemporaryFolder folder;
   folder.write("libvulkan.so.1", std::string(4096, 'x'));
   expect_refusal(kScore + kOnVulkan, 1, "found no Vulkan loader",
-                 {"LD_LIBRARY_PATH=" + folder.path().string()});
+                 {.environment = {"LD_LIBRARY_PATH=" + folder.path().string()}});
 }
 
 TEST_F(Vulkan, NoMemory) {
-  expect_refusal(kScore + kOnVulkan, 1, "the GPU has no memory left to allocate", with("full"));
+  expect_refusal(kScore + kOnVulkan, 1, "the GPU has no memory left to allocate",
+                 {.environment = with("full")});
 }
 
 TEST_F(Vulkan, ALostDevice) {
   expect_refusal(Words{"bench", kLlama, "--prompt", "0", "--gen", "20"} + kOnVulkan, 1,
-                 "the GPU was lost", with("lost"));
+                 "the GPU was lost", {.environment = with("lost")});
 }
 
 TEST_F(Vulkan, RefusesOptionsByName) {

@@ -1,10 +1,11 @@
 #include "checkpoint/hub/json.h"
 
 #include <algorithm>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_shape.h"
+#include "checkpoint/config.h"
 
 namespace quern::hub {
 namespace {
@@ -39,11 +40,9 @@ RemoteFile parse_entry(const json& entry, const std::string& url) {
   return file;
 }
 
-// The object under `key` in a JSON file, if there is one.
-std::optional<json> read_section(const std::filesystem::path& file, const char* key) {
-  json document = json::parse(std::ifstream(file), nullptr, /*allow_exceptions=*/false);
-  if (!document.contains(key) || !document[key].is_object()) return std::nullopt;
-  return std::make_optional<json>(std::move(document[key]));
+json parse_answer(std::string_view text, const std::string& url) {
+  if (json_excess(text)) refuse_answer(url);
+  return json::parse(text);
 }
 
 }  // namespace
@@ -53,7 +52,7 @@ bool is_hash(std::string_view text, size_t digits) {
 }
 
 std::string parse_commit(std::string_view text, const std::string& url) try {
-  std::string commit = json::parse(text).at("sha");
+  std::string commit = parse_answer(text, url).at("sha");
   if (!is_hash(commit, 40)) refuse_answer(url);
   return commit;
 } catch (const json::exception&) {
@@ -62,7 +61,7 @@ std::string parse_commit(std::string_view text, const std::string& url) try {
 
 std::vector<RemoteFile> parse_tree(std::string_view text, const std::string& url) try {
   std::vector<RemoteFile> files;
-  for (const json& entry : json::parse(text)) {
+  for (const json& entry : parse_answer(text, url)) {
     if (entry.at("type") == "file") files.push_back(parse_entry(entry, url));
   }
   return files;
@@ -70,14 +69,16 @@ std::vector<RemoteFile> parse_tree(std::string_view text, const std::string& url
   refuse_answer(url);
 }
 
-std::optional<FileNames> read_listing(const std::filesystem::path& file) {
-  const auto files = read_section(file, "files");
-  if (!files) return std::nullopt;
+std::optional<FileNames> read_listing(const std::filesystem::path& file) try {
+  const Config listing = Config::read(file);
+  if (!listing.has_section("files")) return std::nullopt;
   FileNames names;
-  for (const auto& entry : files->items()) {
-    if (stays_inside(entry.key())) names.insert(entry.key());
+  for (const std::string& name : listing.section("files").keys()) {
+    if (stays_inside(name)) names.insert(name);
   }
   return names;
+} catch (const Error&) {
+  return std::nullopt;
 }
 
 std::string format_listing(const FileNames& names) {
@@ -86,15 +87,13 @@ std::string format_listing(const FileNames& names) {
   return json{{"files", files}}.dump();
 }
 
-FileNames read_shard_names(const std::filesystem::path& index) {
+FileNames read_shard_names(const std::filesystem::path& index) try {
+  const Config weight_map = Config::read(index).section("weight_map");
   FileNames shards;
-  if (const auto weight_map = read_section(index, "weight_map")) {
-    for (const json& shard : *weight_map) {
-      if (!shard.is_string() || !stays_inside(shard)) return {};
-      shards.insert(shard.get<std::string>());
-    }
-  }
-  return shards;
+  for (const std::string& tensor : weight_map.keys()) shards.insert(weight_map.text(tensor));
+  return std::ranges::all_of(shards, stays_inside) ? shards : FileNames();
+} catch (const Error&) {
+  return {};
 }
 
 }  // namespace quern::hub

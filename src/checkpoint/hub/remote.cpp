@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <thread>
 
 #include "base/error.h"
 #include "base/system.h"
+#include "base/text_file.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/http.h"
 #include "checkpoint/hub/json.h"
@@ -29,9 +29,13 @@ std::string endpoint() {
   return url;
 }
 
+std::string stored_token() try { return read_first_word(token_file()); } catch (const Error&) {
+  return {};  // most models need none
+}
+
 std::string token() {
   std::string text = environment("HF_TOKEN").value_or("");
-  if (text.empty()) std::ifstream(token_file()) >> text;
+  if (text.empty()) text = stored_token();
   std::erase_if(text, [](unsigned char c) { return c <= ' '; });
   return text;
 }
@@ -156,10 +160,10 @@ void fetch_file(const Revision& revision, const RemoteFile& file,
                 const std::filesystem::path& partial, const Progress& progress) {
   // The hub lists a gated repository to anyone, but masks its checksums.
   if (file.blob.empty()) refuse_gated(revision.repository);
-  // When a resumed file is wrong, its earlier part may be to blame, so it gets a fresh start.
-  for (bool resumed = true; resumed;) {
+  // A byte may flip on the way, so a wrong file gets a second chance. A resumed one gets a third.
+  for (int fresh_starts = 0; fresh_starts < 2;) {
     PartialBlob blob(partial, file, progress);
-    resumed = blob.size() > 0;
+    if (blob.size() == 0) ++fresh_starts;
     fetch_remainder(revision, file, blob, progress);
     if (blob.finish()) return;
   }

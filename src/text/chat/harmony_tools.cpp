@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/json_shape.h"
 #include "text/chat/harmony.h"
 #include "text/chat/tools.h"
 #include "text/grammar/json_input.h"
@@ -123,7 +124,7 @@ class TypeWriter {
 
   std::string referred(const std::string& reference, const std::string& indent) {
     if (!reference.starts_with("#/") || std::ranges::count(expanding_, reference) > 0 ||
-        types_ > kMostExpandedTypes || depth_ > grammar::kDeepestJson) {
+        types_ > kMostExpandedTypes || depth_ > kDeepestJson) {
       return "";
     }
     Value target = root_;

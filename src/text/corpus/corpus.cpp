@@ -36,6 +36,14 @@ CorpusFormat format_of(LineReader& lines, bool has_column) {
 
 }  // namespace
 
+std::string read_document(InputFile& file) {
+  file.limit_to(kLargestText);
+  LineReader lines(file);
+  std::string text;
+  while (const auto line = lines.next()) text.append(lines.number() > 1 ? "\n" : "").append(*line);
+  return text;
+}
+
 CorpusReader::CorpusReader(InputFile& file, const CorpusOptions& options)
     : file_(file), lines_(std::make_unique<LineReader>(file)) {
   const std::string column = options.column.value_or("text");

@@ -11,12 +11,6 @@ namespace quern::corpus {
 namespace {
 
 constexpr size_t kBlockBytes = 1 << 16;
-// Stands for damaged UTF-16, so that the damage is reported with its line.
-constexpr char kInvalid = '\xFF';
-
-bool is_surrogate(char32_t unit, bool low) {
-  return (unit & 0xFC00) == (low ? 0xDC00 : 0xD800);
-}
 
 }  // namespace
 
@@ -26,7 +20,7 @@ std::optional<std::string_view> LineReader::next() {
   ++number_;
   line_.clear();
   for (bool ended = false; !ended && has_text();) {
-    const std::string_view rest = std::string_view(text_).substr(at_);
+    const std::string_view rest = text_.substr(at_);
     const size_t end =
         endings_ == Endings::line_feed ? rest.find('\n') : rest.find_first_of("\r\n");
     ended = end != std::string_view::npos;
@@ -58,7 +52,7 @@ void LineReader::check_line() const {
   }
   const auto at = tokenizer::find_invalid_utf8(line_);
   if (!at) return;
-  if (encoding_ != Encoding::utf8) refuse(number_, "is not valid UTF-16; save the file as UTF-8");
+  if (decoder_.is_utf16()) refuse(number_, "is not valid UTF-16; save the file as UTF-8");
   refuse(number_,
          fmt::format("is not valid UTF-8 at its byte {} (0x{:02X}); save the file as UTF-8",
                      *at + 1, static_cast<uint8_t>(line_[*at])));
@@ -70,54 +64,11 @@ bool LineReader::has_text() {
 }
 
 void LineReader::read_block() {
-  const size_t kept = raw_.size();
-  raw_.resize(kept + kBlockBytes);
-  const size_t count = file_.read(std::span(raw_).subspan(kept));
-  raw_.resize(kept + count);
-  if (file_bytes_ == 0) take_byte_order_mark();
-  file_bytes_ += static_cast<int64_t>(count);
-  text_.clear();
+  block_.resize(kBlockBytes);
+  block_.resize(file_.read(block_));
+  file_bytes_ += std::ssize(block_);
+  text_ = decoder_.decode(block_, block_.size() < kBlockBytes);
   at_ = 0;
-  if (encoding_ == Encoding::utf8) {
-    std::swap(raw_, text_);
-  } else {
-    decode_utf16(count < kBlockBytes);
-  }
-}
-
-void LineReader::take_byte_order_mark() {
-  using Mark = std::pair<std::string_view, Encoding>;
-  for (const auto& [mark, encoding] :
-       {Mark{"\xEF\xBB\xBF", Encoding::utf8}, Mark{"\xFF\xFE", Encoding::utf16_little},
-        Mark{"\xFE\xFF", Encoding::utf16_big}}) {
-    if (!raw_.starts_with(mark)) continue;
-    encoding_ = encoding;
-    raw_.erase(0, mark.size());
-    return;
-  }
-}
-
-// A character that the block cuts stays in `raw_`.
-void LineReader::decode_utf16(bool last) {
-  const size_t high = encoding_ == Encoding::utf16_big ? 0 : 1;
-  const auto unit_at = [&](size_t at) -> char32_t {
-    if (at + 2 > raw_.size()) return 0;
-    return static_cast<uint8_t>(raw_[at + high]) << 8 | static_cast<uint8_t>(raw_[at + 1 - high]);
-  };
-  size_t at = 0;
-  for (; at + (last ? 2 : 4) <= raw_.size(); at += 2) {
-    const char32_t unit = unit_at(at);
-    if (is_surrogate(unit, false) && is_surrogate(unit_at(at + 2), true)) {
-      at += 2;
-      tokenizer::append_utf8(text_, 0x10000 + ((unit & 0x3FF) << 10 | (unit_at(at) & 0x3FF)));
-    } else if (is_surrogate(unit, false) || is_surrogate(unit, true)) {
-      text_ += kInvalid;
-    } else {
-      tokenizer::append_utf8(text_, unit);
-    }
-  }
-  if (last && at < raw_.size()) text_ += kInvalid;
-  raw_.erase(0, last ? raw_.size() : at);
 }
 
 int64_t LineReader::bytes_read() const {

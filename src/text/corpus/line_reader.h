@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/input_file.h"
+#include "base/text_file.h"
 
 namespace quern::corpus {
 
@@ -33,21 +34,18 @@ class LineReader {
   [[noreturn]] void refuse(int64_t line, std::string_view problem) const;
 
  private:
-  enum class Encoding : uint8_t { utf8, utf16_little, utf16_big };
   enum class Endings : uint8_t { unknown, line_feed, any };
 
   bool has_text();
   void read_block();
-  void take_byte_order_mark();
-  void decode_utf16(bool last);
   void finish_line(char ending);
   void check_line() const;
 
   InputFile& file_;
-  Encoding encoding_ = Encoding::utf8;
+  TextDecoder decoder_;
   Endings endings_ = Endings::unknown;
-  std::string raw_;   // read, and not yet decoded
-  std::string text_;  // decoded; lines have been taken up to `at_`
+  std::string block_;
+  std::string_view text_;  // the block, decoded; lines have been taken up to `at_`
   size_t at_ = 0;
   std::string line_;
   int64_t number_ = 0;

@@ -10,10 +10,9 @@ namespace quern::grammar {
 Json parse_json(std::string_view text, std::string_view source) {
   // Each key of an ordered object is compared with all those before it.
   constexpr int kMostKeys = 20'000;
-  const JsonShape shape = measure_json(text);
-  if (shape.depth > kDeepestJson || shape.keys > kMostKeys) {
-    fail(Fault::bad_input, "{}: expected JSON of at most {} levels and {} keys", source,
-         kDeepestJson, kMostKeys);
+  if (const auto excess = json_excess(text)) fail(Fault::bad_input, "{}: {}", source, *excess);
+  if (measure_json(text).keys > kMostKeys) {
+    fail(Fault::bad_input, "{}: holds more than {} keys", source, kMostKeys);
   }
   try {
     return Json::parse(text);
@@ -25,7 +24,7 @@ Json parse_json(std::string_view text, std::string_view source) {
 }
 
 bool is_json(std::string_view text) {
-  return measure_json(text).depth <= kDeepestJson && Json::accept(text);
+  return !json_excess(text) && Json::accept(text);
 }
 
 }  // namespace quern::grammar

@@ -8,10 +8,7 @@ namespace quern::grammar {
 
 using Json = nlohmann::ordered_json;  // the order of keys reaches the prompt and the answer
 
-/// It leaves a template room to recurse through a value.
-constexpr int kDeepestJson = 64;
-
-/// Refuses text that is too deep or has too many keys. `source` names it in errors.
+/// Refuses text that is too deep or too large. `source` names it in errors.
 Json parse_json(std::string_view text, std::string_view source);
 
 /// Whether `text` is one value, and not too deep.

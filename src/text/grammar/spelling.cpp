@@ -120,8 +120,8 @@ void Speller::encoded(Node from, char32_t first, char32_t last, Node to) {
   }
   std::string low;
   std::string high;
-  tokenizer::append_utf8(low, first);
-  tokenizer::append_utf8(high, last);
+  append_utf8(low, first);
+  append_utf8(high, last);
   for (size_t i = low.size() - 1; i > 0; --i) to = before(low[i], high[i], to);
   rules_.edge(from, static_cast<uint8_t>(low[0]), static_cast<uint8_t>(high[0]), to);
 }

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/text_assets.h"
 #include "text/jinja/characters.h"
 
 namespace quern::jinja {
@@ -11,8 +12,6 @@ namespace {
 
 using Kind = Token::Kind;
 constexpr size_t kNowhere = std::string_view::npos;
-constexpr size_t kMaxSourceBytes = size_t{1} << 20;
-
 bool is_digit(char c) {
   return c >= '0' && c <= '9';
 }
@@ -248,9 +247,9 @@ class Lexer {
 }  // namespace
 
 std::vector<Token> tokenize(std::string_view source) {
-  if (source.size() > kMaxSourceBytes) {
+  if (std::ssize(source) > kLargestTemplate) {
     fail(Fault::bad_input, "the chat template has {} bytes, and the limit is {}", source.size(),
-         kMaxSourceBytes);
+         kLargestTemplate);
   }
   const std::string plain = with_plain_newlines(source);
   return Lexer(plain).run();

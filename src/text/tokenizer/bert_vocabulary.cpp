@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/text_file.h"
 #include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/word_piece.h"
 
@@ -59,7 +59,8 @@ Pipeline bert_pipeline(TokenTable tokens, const BertSettings& settings) {
 }
 
 Pipeline read_pipeline(const WordPieceFile& file) {
-  return bert_pipeline(read_lines(MappedFile(file.path).text()), file.settings);
+  return bert_pipeline(read_lines(TextFile(file.path, kLargestVocabularyFile).text()),
+                       file.settings);
 }
 
 }  // namespace quern::tokenizer

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/json_shape.h"
 #include "text/tokenizer/utf8.h"
 
 namespace quern::tokenizer {
@@ -42,6 +43,9 @@ class DocumentBuilder {
       document_.merges.halves.push_back(value);
     } else {
       add(value);
+    }
+    if (document_.merges.halves.size() / 2 > kMostTokens) {
+      fail(Fault::bad_input, "there are more than {} merges", kMostTokens);
     }
     return true;
   }
@@ -103,6 +107,10 @@ class DocumentBuilder {
            excerpt(key_), excerpt(value.dump()), kMostTokens);
     }
     if (place_ != Place::elsewhere) refuse_merge();
+    if (++values_ > kMostJsonValues) {
+      fail(Fault::bad_input, "there are more than {} values beside the tokens and merges",
+           kMostJsonValues);
+    }
     if (open_.empty()) return document_.root = std::move(value);
     Json& parent = *open_.back();
     return (parent.is_array() ? parent.emplace_back() : parent[key_]) = std::move(value);
@@ -133,6 +141,7 @@ class DocumentBuilder {
   Place place_ = Place::elsewhere;
   bool in_model_ = false;
   size_t pair_begin_ = 0;
+  int values_ = 0;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "base/text_file.h"
 #include "text/tokenizer/json_document.h"
 #include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/word_piece.h"
@@ -313,7 +313,7 @@ std::string model_type(const Field& model) {
 }  // namespace
 
 Pipeline read_pipeline(const TokenizerFile& file) {
-  JsonDocument document = parse_tokenizer_json(MappedFile(file.path).text());
+  JsonDocument document = parse_tokenizer_json(TextFile(file.path, kLargestVocabularyFile).text());
   const Field root(document.root, "");
   const Field model = root["model"];
   const std::string type = model_type(model);

@@ -3,15 +3,7 @@
 #include <fmt/format.h>
 #include <utf8proc.h>
 
-#include <array>
-
 namespace quern::tokenizer {
-
-void append_utf8(std::string& text, char32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
-  text.append(reinterpret_cast<const char*>(bytes.data()), size);
-}
 
 std::optional<size_t> find_invalid_utf8(std::string_view text) {
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());

@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/utf8.h"
+
 namespace quern::tokenizer {
 
 struct Character {
@@ -35,8 +37,6 @@ inline Character character_before(std::string_view text, size_t end) {
   while (!begins_character(text[at])) --at;
   return character_at(text, at);
 }
-
-void append_utf8(std::string& text, char32_t code);
 
 /// The offset of the first byte that is not part of a valid character.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
