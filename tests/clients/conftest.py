@@ -3,7 +3,6 @@
 QUERN names the program. Trained models come from the Hugging Face cache, or are downloaded.
 """
 
-import os
 import subprocess
 import time
 import urllib.error
@@ -12,7 +11,7 @@ import urllib.request
 import anthropic
 import openai
 import pytest
-from served import API_KEY, MODELS, ROOT
+from served import API_KEY, MODELS, PROGRAM, ROOT
 
 
 def wait_until_serving(url, process):
@@ -27,10 +26,9 @@ def wait_until_serving(url, process):
 
 @pytest.fixture(scope="session")
 def url():
-    program = os.environ.get("QUERN", ROOT / "build/release/bin/quern")
     options = ["--port", "0", "--api-key", API_KEY, "--context", "2048", "--deterministic"]
     with subprocess.Popen(
-        [program, "serve", *MODELS, *options], cwd=ROOT, stdout=subprocess.PIPE, text=True
+        [PROGRAM, "serve", *MODELS, *options], cwd=ROOT, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
             address = process.stdout.readline().split()[-1]  # "listening on URL"

@@ -1,12 +1,14 @@
 """What the tests' server holds, and what they ask of it."""
 
 import base64
+import os
 from pathlib import Path
 from typing import Literal
 
 import pydantic
 
 ROOT = Path(__file__).parents[2]
+PROGRAM = os.environ.get("QUERN", ROOT / "build/release/bin/quern")
 API_KEY = "the-tests-own-key"
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
