@@ -21,10 +21,10 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
     if (fs::exists(status)) path_ = fs::canonical(path_);
     draft_ = fmt::format("{}.{:08x}.part", path_.string(), std::random_device()());
     file_ = std::fopen(draft_.c_str(), "wbx");
-    // A private file stays private.
-    if (fs::exists(status)) fs::permissions(draft_, status.permissions(), ignored);
   }
   if (file_ == nullptr) fail_to_write();
+  // A private file stays private.
+  if (fs::is_regular_file(status)) fs::permissions(draft_, status.permissions(), ignored);
 }
 
 OutputFile::~OutputFile() {
