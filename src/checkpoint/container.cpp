@@ -79,6 +79,11 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
+fs::path full_path(const fs::path& path) {
+  std::error_code ignored;
+  return (fs::absolute(path, ignored) / "").lexically_normal().parent_path();
+}
+
 bool has_own_config(const fs::path& path) {
   if (is_folder(path)) return is_present(path / "config.json");
   const std::string name = path.filename().string();

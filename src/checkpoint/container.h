@@ -23,6 +23,10 @@ Container find_container(const std::filesystem::path& path);
 bool is_present(const std::filesystem::path& path);
 bool is_folder(const std::filesystem::path& path);
 
+/// Absolute, with no dots and no slash at the end. Links are not followed, since those in the hub's
+/// cache lead to nameless blobs.
+std::filesystem::path full_path(const std::filesystem::path& path);
+
 /// Whether a config.json describes these weights: those of its folder, or a file that is named as
 /// transformers or diffusers would name it.
 bool has_own_config(const std::filesystem::path& path);

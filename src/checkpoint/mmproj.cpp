@@ -203,7 +203,7 @@ void add_towers(Checkpoint& checkpoint, const GgufFile& model, const fs::path& f
 
 // Publishers put a split model in a folder named after its type, and the mmproj above that.
 std::vector<fs::path> mmprojs_beside(const fs::path& model) {
-  const fs::path folder = fs::absolute(model).lexically_normal().parent_path();
+  const fs::path folder = full_path(model).parent_path();
   const auto within = [&](const fs::path& place) {
     return rank_mmprojs(model, files_with_extension(place, ".gguf"));
   };

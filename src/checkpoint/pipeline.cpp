@@ -44,12 +44,6 @@ std::string letters_of(const fs::path& name) {
   return letters;
 }
 
-// Links are not followed, since those in the hub's cache lead to nameless blobs.
-fs::path full_path(const fs::path& path) {
-  std::error_code ignored;
-  return (fs::absolute(path, ignored) / "").lexically_normal().parent_path();
-}
-
 // The model's own folder, then ComfyUI's, which people may sort one level further.
 std::vector<fs::path> neighbourhood(const fs::path& model, const Part& part) {
   const fs::path home = full_path(model).parent_path();

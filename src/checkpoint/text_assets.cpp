@@ -68,8 +68,7 @@ class Folder {
  public:
   // gpt-oss's original/ and metal/ rely on the folder above them for what they lack.
   explicit Folder(const fs::path& folder) : places_{folder} {
-    std::error_code ignored;
-    const fs::path full = (fs::absolute(folder, ignored) / "").lexically_normal().parent_path();
+    const fs::path full = full_path(folder);
     if (full.filename() == "original" || full.filename() == "metal") {
       places_.push_back(full.parent_path());
     }
