@@ -18,7 +18,7 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
     file_ = std::fopen(path_.c_str(), "wb");
   } else {
     // Renaming onto a link would replace the link, not its file.
-    if (fs::exists(status)) path_ = fs::canonical(path_);
+    if (fs::path real = fs::canonical(path_, ignored); !real.empty()) path_ = std::move(real);
     draft_ = fmt::format("{}.{:08x}.part", path_.string(), std::random_device()());
     file_ = std::fopen(draft_.c_str(), "wbx");
   }

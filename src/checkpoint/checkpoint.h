@@ -37,7 +37,7 @@ struct OpenOptions {
   std::optional<Type> quantize;  // Q8_0 or Q4_0, for the large matrices that are stored as floats
 };
 
-/// Opens a folder or a file, reading only headers.
+/// Opens a folder or a file, reading only its headers and a few vectors.
 Checkpoint open_checkpoint(const std::filesystem::path& path, const OpenOptions& options = {});
 
 /// Reads the vocabulary, template and generation defaults of a folder or a file. It needs no

@@ -1,4 +1,4 @@
-// The operations that networks are made of. Every value is a matrix with one row for each token.
+// The operations that networks are made of. Every value is a matrix, mostly with a row a token.
 // Fields under "Fused" are filled only by the fusion pass, for backends that accept them.
 #pragma once
 

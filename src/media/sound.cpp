@@ -102,18 +102,4 @@ std::unique_ptr<SoundReader> open_sound(const MediaSource& source) {
   return std::make_unique<ConvertingReader>(source);
 }
 
-std::vector<float> decode_sound(const MediaSource& source, int64_t longest) {
-  ConvertingReader reader(source);
-  std::vector<float> samples;
-  std::vector<float> block(kSampleRate);
-  while (const size_t count = reader.read(block)) {
-    samples.insert(samples.end(), block.data(), block.data() + count);
-    if (std::ssize(samples) > longest) {
-      fail(Fault::bad_input, "{} is longer than the limit of {:g} s: cut it into shorter clips",
-           source.name(), static_cast<double>(longest) / kSampleRate);
-    }
-  }
-  return samples;
-}
-
 }  // namespace quern

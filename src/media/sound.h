@@ -23,7 +23,4 @@ class SoundReader {
 
 std::unique_ptr<SoundReader> open_sound(const MediaSource& source);
 
-/// A whole recording. It fails, without decoding the rest, on one of more than `longest` samples.
-std::vector<float> decode_sound(const MediaSource& source, int64_t longest);
-
 }  // namespace quern

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "models/encoder_families.h"
 #include "models/module.h"
+#include "models/settings.h"
 
 namespace quern {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "models/rotary.h"
+#include "checkpoint/file_checks.h"
 
 namespace quern {
 namespace {
@@ -70,8 +71,8 @@ Window window_of(const Config& config, int layer, bool sliding) {
     }
     sliding = types[layer] == "sliding_attention";
     if (!sliding && types[layer] != "full_attention") {
-      fail(Fault::unsupported, "{}: layer type '{}' is not supported", config.source(),
-           types[layer]);
+      fail(Fault::unsupported, "{}: layer type {} is not supported", config.source(),
+           printable(types[layer]));
     }
   }
   // The stored window counts the query's own key.

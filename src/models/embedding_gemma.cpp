@@ -9,6 +9,7 @@
 #include "models/decoder.h"
 #include "models/encoder_families.h"
 #include "models/rotary.h"
+#include "models/settings.h"
 
 namespace quern {
 namespace {

@@ -16,7 +16,4 @@ void trace_embedding_gemma2(const Checkpoint& checkpoint, EncoderNetwork& networ
 Tensor sentence_vector(Tensor rows, const SentenceModules& modules,
                        const std::optional<Dense>& projection = {});
 
-/// Fails unless the config's `key` is absent or says `supported`.
-void require_setting(const Config& config, const char* key, const std::string& supported);
-
 }  // namespace quern

@@ -113,11 +113,4 @@ Tensor sentence_vector(Tensor rows, const SentenceModules& modules,
   return x;
 }
 
-void require_setting(const Config& config, const char* key, const std::string& supported) {
-  const std::string value = config.text(key, supported);
-  if (value == supported) return;
-  fail(Fault::unsupported, "{}: {} is {}; only {} is supported", config.source(), key,
-       printable(value), supported);
-}
-
 }  // namespace quern

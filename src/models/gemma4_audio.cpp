@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "media/mel.h"
 #include "models/gemma4_towers.h"
+#include "models/settings.h"
 
 namespace quern {
 namespace {
@@ -77,7 +78,7 @@ class Conformer {
         width_(config_.count("hidden_size")),
         head_size_(width_ / config_.count("num_attention_heads")),
         window_(window_of(config_)) {
-    parts.require_activation("hidden_act", "silu");
+    require_setting(config_, "hidden_act", "silu");
   }
 
   Tensor trace(Tensor mel_lines) const {

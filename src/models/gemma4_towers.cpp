@@ -37,12 +37,6 @@ bool TowerParts::is_held(const Checkpoint& checkpoint, const std::string& sense)
   return root_of(checkpoint, sense)[projection_name(sense)].has("weight");
 }
 
-void TowerParts::require_activation(std::string_view key, const std::string& name) const {
-  if (config_.text(key, name) == name) return;
-  fail(Fault::unsupported, "{}: {} is '{}'; this tower runs only with {}", config_.source(), key,
-       config_.text(key), name);
-}
-
 Tensor TowerParts::norm(Tensor x, const Module& layer) const {
   return rms_norm(x, layer.tensor("weight", {x.width()}), epsilon_);
 }

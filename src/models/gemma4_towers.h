@@ -28,8 +28,6 @@ class TowerParts {
   float epsilon() const { return epsilon_; }
   /// The 12B has no encoders: its decoder sees patches and samples nearly as they are.
   bool encoder_free() const { return encoder_free_; }
-  /// Refuses a config that names another activation than the one that the tower is traced with.
-  void require_activation(std::string_view key, const std::string& name) const;
 
   Tensor norm(Tensor x, const Module& layer) const;
   /// With no gain, over each run of `size` columns.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "models/gemma4_towers.h"
+#include "models/settings.h"
 
 namespace quern {
 namespace {
@@ -58,7 +59,7 @@ class VisionEncoder {
         heads_(config_.count("num_attention_heads")),
         kv_heads_(config_.count("num_key_value_heads", heads_)),
         head_size_(config_.count("head_dim", 64)) {
-    parts.require_activation("hidden_activation", "gelu_pytorch_tanh");
+    require_setting(config_, "hidden_activation", "gelu_pytorch_tanh");
     if (head_size_ % 4 != 0) {
       fail(Fault::bad_input, "{}: head_dim is {}; turning on two axes needs a multiple of 4",
            config_.source(), head_size_);

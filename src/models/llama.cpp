@@ -1,7 +1,7 @@
 // Llama, and Qwen3, which is Llama with a norm on each query and key head.
-#include "base/error.h"
 #include "models/decoder.h"
 #include "models/families.h"
+#include "models/settings.h"
 
 namespace quern {
 namespace {
@@ -10,10 +10,7 @@ auto trace(const Checkpoint& checkpoint, bool head_norms, const auto& frame) {
   const Config& config = checkpoint.config;
   const DecoderConfig decoder(checkpoint, 1e-6, 10000);
   const int hidden = config.count("intermediate_size");
-  if (const std::string name = config.text("hidden_act", "silu"); name != "silu") {
-    fail(Fault::unsupported, "{}: hidden_act is '{}', but only silu is supported", config.source(),
-         name);
-  }
+  require_setting(config, "hidden_act", "silu");
 
   const auto self_attn = [&](Tensor x, const Module& block, int layer) {
     auto [query, key, value] = project_heads(x, block, decoder);

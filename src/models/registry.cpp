@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "models/encoders.h"
 #include "models/families.h"
+#include "checkpoint/file_checks.h"
 
 namespace quern {
 namespace {
@@ -28,7 +29,7 @@ Family family_of(const Config& config) {
   const std::string type = config.text("model_type");
   const auto family = families().find(type);
   if (family == families().end()) {
-    fail(Fault::unsupported, "{} describes a '{}' model; quern runs {}", config.source(), type,
+    fail(Fault::unsupported, "{} describes a {} model; quern runs {}", config.source(), printable(type),
          fmt::join(std::views::keys(families()), ", "));
   }
   return family->second;

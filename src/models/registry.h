@@ -25,7 +25,7 @@ bool is_decoder(const Config& config);
 /// Refuses a config.json of a family that quern does not run, before its weights are downloaded.
 void check_family(const std::filesystem::path& config_file);
 
-/// Checks every tensor against the config, without reading any. Refuses other families by name.
+/// Checks every tensor against the config, reading no matrix. Refuses other families by name.
 Network trace_network(const Checkpoint& checkpoint);
 
 }  // namespace quern

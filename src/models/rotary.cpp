@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "checkpoint/file_checks.h"
 
 namespace quern {
 namespace {
@@ -84,8 +85,8 @@ Rotary rotary_from(const Checkpoint& checkpoint, const Config& config, const Con
     rotary.magnitude = static_cast<float>(yarn_magnitude(scaling, factor));
   } else if (type != "default" && type != "linear" && type != "proportional") {
     fail(Fault::unsupported,
-         "{}: RoPE scaling '{}' is not supported; linear, llama3, yarn and proportional are",
-         config.source(), type);
+         "{}: RoPE scaling {} is not supported; linear, llama3, yarn and proportional are",
+         config.source(), printable(type));
   }
 
   const std::vector<float> divisors = checkpoint.has(stored)

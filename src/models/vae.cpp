@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "models/module.h"
+#include "models/settings.h"
 
 namespace quern {
 namespace {
@@ -93,10 +94,7 @@ Vae::Vae(const Config& config)
       trained_side(config.count("sample_size", 1024)),
       shift(static_cast<float>(config.number("shift_factor", 0))),
       scale(static_cast<float>(config.number("scaling_factor"))) {
-  if (const std::string name = config.text("act_fn", "silu"); name != "silu") {
-    fail(Fault::unsupported, "{}: act_fn is '{}', but only silu is supported", config.source(),
-         name);
-  }
+  require_setting(config, "act_fn", "silu");
   if (scale < std::numeric_limits<float>::min()) {
     fail(Fault::bad_input, "{}: scaling_factor is {}: expected a positive number", config.source(),
          scale);

@@ -6,6 +6,7 @@
 #include "media/picture_encoding.h"
 #include "media/sound.h"
 #include "support/sounds.h"
+#include "support/decoded_sound.h"
 
 namespace quern::testing {
 namespace {
@@ -38,7 +39,7 @@ class MediaFaults : public ::testing::Test {
   }
 
   void expect_heard_as_decoded(const std::string& name) {
-    const std::vector<float> samples = decode_sound(MediaSource(kClips / name), 10 * kSampleRate);
+    const std::vector<float> samples = decode_sound(MediaSource(kClips / name));
     EXPECT_EQ(impression_of(audio_part(read_file(kClips / name))),
               impression_of(audio_part(float_wav(samples))))
         << name;

@@ -11,6 +11,7 @@
 #include "engine/verify.h"
 #include "support/errors.h"
 #include "support/sounds.h"
+#include "support/decoded_sound.h"
 
 namespace quern::testing {
 namespace {
@@ -156,7 +157,7 @@ TEST_F(MediaPrompts, KeepAllOfALongRecording) {
     EXPECT_LE(samples.size(), kLongestClip);
     joined.insert(joined.end(), samples.begin(), samples.end());
   }
-  EXPECT_TRUE(joined == decode_sound(recording, 70 * kSampleRate));
+  EXPECT_TRUE(joined == decode_sound(recording));
   EXPECT_EQ(ask("", {item}).media.size(), item.excerpts.size());
   EXPECT_THAT(
       error_of([&] { read_media(recording, Medium::audio, towers_, {.most_tokens = 1000}); }),

@@ -54,8 +54,8 @@ class WithFfmpeg : public ::testing::Test {
 
 TEST_F(WithFfmpeg, SoundIsDecodedFromFilesAndBytes) {
   for (const std::string name : expected_in(kClips, "ffmpeg_recordings")) {
-    EXPECT_THAT(samples_of(MediaSource(kClips / name)), near_recorded(name, 1e-5)) << name;
-    EXPECT_THAT(samples_of(upload(read_file(kClips / name))), near_recorded(name, 1e-5)) << name;
+    EXPECT_THAT(decode_sound(MediaSource(kClips / name)), near_recorded(name, 1e-5)) << name;
+    EXPECT_THAT(decode_sound(upload(read_file(kClips / name))), near_recorded(name, 1e-5)) << name;
   }
 }
 
@@ -85,7 +85,7 @@ TEST_F(WithFfmpeg, AMissingTrackIsNamed) {
   const MediaSource voice(kClips / "browser.webm");
   EXPECT_TRUE(has_video(video));
   EXPECT_FALSE(has_video(voice));
-  EXPECT_THAT(error_of([&] { samples_of(video); }), HasSubstr("short.webm has no sound track"));
+  EXPECT_THAT(error_of([&] { decode_sound(video); }), HasSubstr("short.webm has no sound track"));
   EXPECT_THAT(error_of([&] { sample(voice); }), HasSubstr("browser.webm has no video track"));
 }
 
@@ -94,7 +94,7 @@ TEST_F(WithFfmpeg, FilesCutShortAreRefused) {
     const std::string file = read_file(kClips / name);
     const MediaSource cut = upload(file.substr(0, file.size() * 3 / 4));
     const bool video = has_video(upload(file));
-    EXPECT_THAT(error_of([&] { video ? void(sample(cut)) : void(samples_of(cut)); }),
+    EXPECT_THAT(error_of([&] { video ? void(sample(cut)) : void(decode_sound(cut)); }),
                 HasSubstr("cannot decode upload as"))
         << name;
   }
@@ -108,7 +108,7 @@ TEST_F(WithFfmpeg, NamesThatLookLikeOptionsOrAddressesAreJustNames) {
   fs::current_path(folder.path());
   for (const char* name : {"-i", "http:x", "concat:a|b", "%d $(é) '.m3u8"}) {
     folder.write(name, file);
-    EXPECT_THAT(samples_of(MediaSource(name)), expected) << name;
+    EXPECT_THAT(decode_sound(MediaSource(name)), expected) << name;
   }
   fs::current_path(checkout);
 }
@@ -131,13 +131,13 @@ class OwnPath : public ::testing::Test {
 };
 
 TEST_F(OwnPath, AnAbsentFfmpegIsNamed) {
-  EXPECT_THAT(error_of([&] { samples_of(voice); }),
+  EXPECT_THAT(error_of([&] { decode_sound(voice); }),
               HasSubstr("voice.m4a is M4A, which takes ffmpeg to decode"));
 }
 
 TEST_F(OwnPath, FfmpegGetsNoNameNoNetworkAndOneDemuxer) {
   install_ffmpeg("echo \"[part @ 0x1] $*\" >&2; exit 1");
-  const std::string message = error_of([&] { samples_of(voice); });
+  const std::string message = error_of([&] { decode_sound(voice); });
   EXPECT_THAT(message.substr(message.find("ffmpeg says: -")),
               AllOf(HasSubstr("-protocol_whitelist file -format_whitelist mov -f mov"),
                     Not(HasSubstr("voice"))));
@@ -146,7 +146,7 @@ TEST_F(OwnPath, FfmpegGetsNoNameNoNetworkAndOneDemuxer) {
 TEST_F(OwnPath, PlaylistsNeverReachFfmpeg) {
   install_ffmpeg("exit 1");
   for (const char* list : {"ffconcat version 1.0\nfile a.m4a\n", "#EXTM3U\n#EXTINF:1,\na.m4a\n"}) {
-    EXPECT_THAT(error_of([&] { samples_of(MediaSource(folder.write("list.mp4", list))); }),
+    EXPECT_THAT(error_of([&] { decode_sound(MediaSource(folder.write("list.mp4", list))); }),
                 HasSubstr("list.mp4 is no picture, sound or video"));
   }
 }
@@ -155,7 +155,8 @@ TEST_F(OwnPath, AbandonedFfmpegIsStopped) {
   // AU's header for mono floats at 16 kHz, then samples without end.
   install_ffmpeg(R"(printf '.snd\0\0\0\30\0\0\0\0\0\0\0\6\0\0>\200\0\0\0\1'
                     while :; do printf '%4096s' ''; done)");
-  EXPECT_THAT(error_of([&] { decode_sound(voice, kSampleRate); }), HasSubstr("limit of 1 s"));
+  std::vector<float> second(kSampleRate);
+  EXPECT_EQ(open_sound(voice)->read(second), kSampleRate);
 }
 
 }  // namespace

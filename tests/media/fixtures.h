@@ -11,6 +11,7 @@
 #include "media/sound.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/decoded_sound.h"
 
 namespace quern::testing {
 
@@ -27,10 +28,6 @@ inline json expected_in(const std::filesystem::path& folder, const char* key) {
 
 inline MediaSource upload(std::string bytes) {
   return {"upload", std::move(bytes)};
-}
-
-inline std::vector<float> samples_of(const MediaSource& source) {
-  return decode_sound(source, 60 * kSampleRate);
 }
 
 inline auto near_recorded(const std::string& name, float tolerance) {

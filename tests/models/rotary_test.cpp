@@ -38,12 +38,12 @@ TEST(Rotary, ReadsTheKeysOfNewerConfigs) {
 TEST(Rotary, RefusesOtherSchemesByName) {
   const Checkpoint checkpoint = with_config(R"({"rope_scaling": {"type": "longrope"}})");
   EXPECT_THAT(testing::error_of([&] { read_rotary(checkpoint, 64, 10000); }),
-              HasSubstr("'longrope' is not supported"));
+              HasSubstr(R"("longrope" is not supported)"));
 }
 
 TEST(Registry, RefusesOtherFamiliesByName) {
-  EXPECT_THAT(testing::error_of([] { trace_network(with_config(R"({"model_type": "mamba"})")); }),
-              ::testing::AllOf(HasSubstr("config.json describes a 'mamba' model; quern runs"),
+  EXPECT_THAT(testing::error_of([] { trace_network(with_config(R"({"model_type": "mamba\n"})")); }),
+              ::testing::AllOf(HasSubstr(R"(config.json describes a "mamba\n" model; quern runs)"),
                                HasSubstr("gpt_oss, llama, qwen3")));
 }
 

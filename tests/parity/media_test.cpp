@@ -4,6 +4,7 @@
 
 #include "engine/devices.h"
 #include "parity/media_oracle.h"
+#include "support/decoded_sound.h"
 
 namespace quern::testing {
 namespace {
@@ -114,7 +115,7 @@ TEST_P(TinyTowers, SeeAtEveryBudget) {
 }
 
 TEST_P(TinyTowers, HearEveryEndingOfAClip) {
-  const Samples whole = decode_sound(MediaSource(kTinyMedia / "clip.wav"), kLongestClip);
+  const Samples whole = decode_sound(MediaSource(kTinyMedia / "clip.wav"));
   for (const int samples : {161, 639, 640, 641, 801, 961, 1121}) {
     const std::string name = fmt::format("clip-{}", samples);
     const Excerpt clip =
