@@ -23,13 +23,15 @@ using hosting::Roster;
 struct Need {
   bool Abilities::* ability;  // null if any model will do
   std::string_view verb;
+  bool present = true;  // otherwise the model must lack the ability
 
   bool met_by(const ModelStatus& status) const {
-    return ability == nullptr || status.abilities.*ability;
+    return ability == nullptr || status.abilities.*ability == present;
   }
 };
 
-constexpr Need kAnyModel{nullptr, "tokenize"};
+constexpr Need kAnyModel{nullptr, "serve"};
+constexpr Need kTokenizing{&Abilities::paints, "tokenize", /*present=*/false};
 constexpr Need kGenerating{&Abilities::generates, "generate text"};
 constexpr Need kHearing{&Abilities::hears, "take sound"};
 constexpr Need kEmbedding{&Abilities::embeds, "embed"};
@@ -103,7 +105,7 @@ void Service::wait_until_loaded() const {
 }
 
 const Tokenizer& Service::tokenizer(std::string_view model) const {
-  return host_for<Host>(*roster_, model, kAnyModel).tokenizer();
+  return host_for<Host>(*roster_, model, kTokenizing).tokenizer();
 }
 
 std::string Service::detokenize(std::string_view model, std::span<const TokenId> tokens) const {

@@ -339,6 +339,11 @@ TEST(ServiceNames, AreNamesAliasesOrNothing) {
   EXPECT_THAT(error_of([] { Service({kChat, kChat}, {}); }), HasSubstr("chat is given twice"));
 }
 
+TEST(ServiceNames, NoNameSkipsAModelThatCannotTokenize) {
+  Served served({kPaint, kEmbed});
+  EXPECT_EQ(&served->tokenizer(""), &served->tokenizer("embed"));
+}
+
 TEST(ServiceRefusals, NameThePartAtFault) {
   using Part = BadPart::Part;
   Served served({kChat, kEmbed, kRerank, kPaint});
