@@ -95,6 +95,13 @@ TEST(Responses, EndsAsIncompleteOrFailed) {
   EXPECT_EQ(overflow.joined("/response/error/code"), "context_length_exceeded");
 }
 
+TEST(Responses, AnOverflowNamesTheModelThatWouldHaveAnswered) {
+  TestServer server({.models = {fixture("encoders/bert"), {"scripted"}}});
+  const Received overflow = server.stream(kResponses, {{"input", std::string(3000, 'x')}});
+  ASSERT_EQ(overflow.names.back(), "response.failed");
+  EXPECT_EQ(overflow.events.back().at("response").at("model"), "scripted");
+}
+
 TEST(Responses, ASilenceIsBrokenByAnEvent) {
   TestServer server;
   server.say("a").device().hold_after(0);
