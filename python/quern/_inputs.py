@@ -196,7 +196,7 @@ def _message(fields: object, name: str) -> Message:
         attached,
         _arguments.text(fields.get("reasoning") or fields.get("reasoning_content") or "", name),
         [_tool_call(call, name) for call in fields.get("tool_calls") or []],
-        _arguments.text(fields.get("tool_call_id", ""), name),
+        _arguments.text(fields.get("tool_call_id") or "", name),
     )
 
 

@@ -87,6 +87,13 @@ def test_a_tool_call_makes_a_round_trip(load):
     assert answer_to("It is 17 degrees and sunny.") != answer_to("Heavy snow all week.")
 
 
+def test_a_field_of_a_message_that_is_none_is_absent(load):
+    model = load(GEMMA)
+    # Arrow gives each message of a column the fields that any of them has.
+    padded = [{**user("a b")[0], "reasoning": None, "tool_calls": None, "tool_call_id": None}]
+    assert model.chat(padded, 4, 0).ids == model.chat(user("a b"), 4, 0).ids
+
+
 def test_lists_and_threads_give_what_each_prompt_gives_alone(load):
     model = load(GEMMA)
     prompts = [f"a {'b ' * count}" for count in range(40)]
