@@ -121,7 +121,7 @@ class ImageAnswer final : public JobAnswer<PaintingUpdate, Pictures> {
 
   JsonObject description(const Picture& picture) const {
     return JsonObject()
-        .add("size", fmt::format("{}x{}", picture.size.width, picture.size.height))
+        .add("size", to_string(picture.size))
         .add("output_format", format_)
         .add("quality", quality_)
         .add("background", "opaque");
