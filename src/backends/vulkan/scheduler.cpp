@@ -7,7 +7,6 @@
 #include "backends/vulkan/rows.h"
 #include "backends/vulkan/weights.h"
 #include "backends/vulkan/workspace.h"
-#include "base/error.h"
 
 namespace quern::vulkan {
 namespace {
@@ -29,15 +28,7 @@ Scheduler::Scheduler(const Program& program, const Plan& plan, const Device& dev
 Schedule Scheduler::run() {
   for (op_ = 0; op_ < std::ssize(plan_.ops); ++op_) {
     scratch_ = Carver(scratch_.at(0));
-    std::visit(
-        [this](const auto& op) {
-          if constexpr (requires { add_op(*this, op); }) {
-            add_op(*this, op);
-          } else {
-            fail(Fault::unsupported, "the vulkan backend cannot run {}", describe(graph(), op));
-          }
-        },
-        plan_.ops[op_]);
+    std::visit([this](const auto& op) { add_op(*this, op); }, plan_.ops[op_]);
     schedule_.scratch_bytes = std::max(schedule_.scratch_bytes, scratch_.used());
   }
   return std::move(schedule_);
