@@ -86,7 +86,9 @@ class VulkanBackend final : public Backend {
   std::optional<std::string> refuses(const Graph& graph, const Op& op) const override {
     if (const auto* attention = std::get_if<op::Attention>(&op))
       return refuses_attention(graph, *attention);
-    return is_product(op) ? refuses_product(device_, graph, op) : std::nullopt;
+    if (const auto* experts = std::get_if<op::Experts>(&op))
+      return refuses_experts(graph, *experts);
+    return {};
   }
 
   bool accepts(Fusion fusion, const Graph& graph, const Op& fused,

@@ -7,12 +7,10 @@
 
 namespace quern::vulkan {
 
-std::optional<std::string> refuses_product(const Device&, const Graph& graph, const Op& op) {
-  const auto* experts = std::get_if<op::Experts>(&op);
-  if (experts == nullptr) return {};
-  const int count = graph.values[experts->scores].width;
-  if (count <= kMostExperts && experts->active <= kMostActive) return {};
-  return fmt::format("it chooses {} of {} experts, and the limit is {} of {}", experts->active,
+std::optional<std::string> refuses_experts(const Graph& graph, const op::Experts& experts) {
+  const int count = graph.values[experts.scores].width;
+  if (count <= kMostExperts && experts.active <= kMostActive) return {};
+  return fmt::format("it chooses {} of {} experts, and the limit is {} of {}", experts.active,
                      count, kMostActive, kMostExperts);
 }
 

@@ -9,8 +9,8 @@
 
 namespace quern::vulkan {
 
-/// As Backend's, for Embed, Linear, Experts and Filter. They refuse no other op.
-std::optional<std::string> refuses_product(const Device& device, const Graph& graph, const Op& op);
+std::optional<std::string> refuses_experts(const Graph& graph, const op::Experts& experts);
+/// As Backend's, for Embed, Linear, Experts and Filter.
 bool accepts_product(const Device& device, Fusion fusion, const Graph& graph, const Op& fused,
                      const Bucket& bucket);
 
