@@ -6,6 +6,7 @@
 
 #include "backends/cuda/kernels/probes.h"
 #include "backends/cuda/schedule.h"
+#include "backends/gpu/slot_rows.h"
 #include "backends/gpu/step_input.h"
 #include "base/error.h"
 
@@ -98,20 +99,16 @@ class GpuExecutor final : public Executor {
 
   void read(int plan, ValueId value, std::span<float> rows) override {
     const Slot& slot = program_.plans[plan].slots[value];
-    if (slot.precision == Precision::f32)
-      return copy_now(rows.data(), workspace_.arena + slot.offset, rows.size_bytes());
-    narrow_.resize(rows.size());
-    copy_now(narrow_.data(), workspace_.arena + slot.offset, rows.size_bytes() / 2);
-    std::ranges::transform(narrow_, rows.begin(), from_bf16);
+    read_slot(slot, rows, narrow_, [&](void* host, int64_t bytes) {
+      copy_now(host, workspace_.arena + slot.offset, bytes);
+    });
   }
 
   void write(int plan, ValueId value, std::span<const float> rows) override {
     const Slot& slot = program_.plans[plan].slots[value];
-    if (slot.precision == Precision::f32)
-      return send_now(workspace_.arena + slot.offset, rows.data(), rows.size_bytes());
-    narrow_.resize(rows.size());
-    std::ranges::transform(rows, narrow_.begin(), to_bf16);
-    send_now(workspace_.arena + slot.offset, narrow_.data(), rows.size_bytes() / 2);
+    write_slot(slot, rows, narrow_, [&](const void* host, int64_t bytes) {
+      send_now(workspace_.arena + slot.offset, host, bytes);
+    });
   }
 
   void run_op(int plan, int op, const Batch& batch) override {

@@ -49,14 +49,14 @@ class VulkanExecutor final : public Executor {
 
   void read(int plan, ValueId value, std::span<float> rows) override {
     const Slot& slot = program_.plans[plan].slots[value];
-    read_slot(slot, rows, [&](void* host, int64_t bytes) {
+    read_slot(slot, rows, narrow_, [&](void* host, int64_t bytes) {
       transfer_.fetch(host, layout_.workspace.arena + slot.offset, bytes);
     });
   }
 
   void write(int plan, ValueId value, std::span<const float> rows) override {
     const Slot& slot = program_.plans[plan].slots[value];
-    write_slot(slot, rows, [&](const void* host, int64_t bytes) {
+    write_slot(slot, rows, narrow_, [&](const void* host, int64_t bytes) {
       transfer_.send(layout_.workspace.arena + slot.offset, host, bytes);
     });
   }
@@ -145,6 +145,7 @@ class VulkanExecutor final : public Executor {
   Heaps heaps_;
   Layout layout_;
   Transfer transfer_;
+  std::vector<uint16_t> narrow_;  // rows on their way to or from bf16
   std::array<Flight, kDepth> flights_;
   std::vector<Replay> replays_;  // for each plan
   std::vector<Commands*> queued_;
