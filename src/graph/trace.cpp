@@ -306,6 +306,9 @@ Tensor experts(Tensor x, Tensor scores, const ExpertLayers& layers) {
           layers.up.weight.name, hidden, layers.up.weight.rows);
   require(!layers.scales || layers.scales->columns == count,
           "experts: expected one scale for each of {}", count);
+  for (const Dense* layer : {&layers.gate, &layers.up, &layers.down}) {
+    require(layer->bounds == Bounds{}, "{}: experts have no bounds", layer->weight.name);
+  }
   Graph& graph = *x.graph;
   const Tensor out = add_value(graph, x.rows(), layers.down.weight.rows);
   graph.ops.emplace_back(op::Experts{.input = x.id,

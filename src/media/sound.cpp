@@ -13,6 +13,9 @@
 namespace quern {
 namespace {
 
+// Some programs write floats on the scale of 32-bit integers. Far more would overflow in a model.
+constexpr float kLoudest = 0x1p31F;
+
 constexpr int kLowestRate = 1'000;
 constexpr int kHighestRate = 1'000'000;
 constexpr size_t kBlockFrames = 4096;
@@ -68,7 +71,9 @@ class ConvertingReader final : public SoundReader {
     const float* frame = block_.data();
     for (float& sample : mono_) {
       sample = std::accumulate(frame, frame + layout_.channels, 0.0F) / layout_.channels;
-      if (!std::isfinite(sample)) source_.refuse("a sample is infinite or not a number");
+      if (std::isnan(sample) || std::abs(sample) > kLoudest) {
+        source_.refuse("a sample is far out of range, or not a number");
+      }
       frame += layout_.channels;
     }
   }

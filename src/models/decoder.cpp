@@ -1,8 +1,8 @@
 #include "models/decoder.h"
 
 #include "base/error.h"
-#include "models/rotary.h"
 #include "checkpoint/file_checks.h"
+#include "models/rotary.h"
 
 namespace quern {
 namespace {

@@ -6,9 +6,9 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "checkpoint/file_checks.h"
 #include "models/encoders.h"
 #include "models/families.h"
-#include "checkpoint/file_checks.h"
 
 namespace quern {
 namespace {
@@ -29,8 +29,8 @@ Family family_of(const Config& config) {
   const std::string type = config.text("model_type");
   const auto family = families().find(type);
   if (family == families().end()) {
-    fail(Fault::unsupported, "{} describes a {} model; quern runs {}", config.source(), printable(type),
-         fmt::join(std::views::keys(families()), ", "));
+    fail(Fault::unsupported, "{} describes a {} model; quern runs {}", config.source(),
+         printable(type), fmt::join(std::views::keys(families()), ", "));
   }
   return family->second;
 }

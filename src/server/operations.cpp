@@ -70,8 +70,7 @@ std::string log_line(const http::Outcome& outcome) {
   const http::Work& work = *outcome.work;
   line += fmt::format(" model={} prompt={} cached={} generated={}", work.model, work.prompt_tokens,
                       work.cached_tokens, work.generated_tokens);
-  for (const auto& [name, seconds] : {std::pair{"queue", work.queue_seconds},
-                                      {"first_token", work.first_token_seconds},
+  for (const auto& [name, seconds] : {std::pair{"first_token", work.first_token_seconds},
                                       {"per_token", work.seconds_per_token}}) {
     if (seconds) line += fmt::format(" {}={:.1f}ms", name, *seconds * 1000);
   }

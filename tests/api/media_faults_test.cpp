@@ -5,8 +5,8 @@
 #include "api/test_server.h"
 #include "media/picture_encoding.h"
 #include "media/sound.h"
-#include "support/sounds.h"
 #include "support/decoded_sound.h"
+#include "support/sounds.h"
 
 namespace quern::testing {
 namespace {

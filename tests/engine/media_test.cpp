@@ -9,9 +9,9 @@
 #include "engine/score.h"
 #include "engine/transcribe.h"
 #include "engine/verify.h"
+#include "support/decoded_sound.h"
 #include "support/errors.h"
 #include "support/sounds.h"
-#include "support/decoded_sound.h"
 
 namespace quern::testing {
 namespace {

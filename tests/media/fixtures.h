@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "media/sound.h"
+#include "support/decoded_sound.h"
 #include "support/errors.h"
 #include "support/files.h"
-#include "support/decoded_sound.h"
 
 namespace quern::testing {
 

@@ -106,7 +106,8 @@ TEST(Sound, TagsAreSkipped) {
   const std::string after = "APETAGEX" + std::string(5000, 'x') + "TAG" + std::string(125, ' ');
   EXPECT_THAT(decode_sound(upload(before + clip("stereo.mp3") + after)),
               near_recorded("stereo.mp3", 1e-5));
-  EXPECT_THAT(decode_sound(upload(before + clip("stereo.flac"))), near_recorded("stereo.flac", 1e-5));
+  EXPECT_THAT(decode_sound(upload(before + clip("stereo.flac"))),
+              near_recorded("stereo.flac", 1e-5));
 }
 
 TEST(Sound, CutShortIsRefusedAndPrintsNothing) {
@@ -127,6 +128,7 @@ TEST(Sound, RefusalsGiveTheCause) {
       {clip("s16.wav").replace(24, 4, "\1\0\0\0"s), "its rate is 1 Hz"},
       {wav_of({}), "it has no samples"},
       {wav_of({0, NAN}), "not a number"},
+      {wav_of({0, -1e38F}), "far out of range"},
       {clip("opus.ogg") + clip("vorbis.ogg"), "several streams"},
       {clip("streamed.mp3") + clip("stereo.mp3"), "its rate or channels change"}};
   for (const auto& [bytes, cause] : cases) EXPECT_THAT(refusal_of(bytes), HasSubstr(cause));

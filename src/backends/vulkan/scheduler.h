@@ -42,9 +42,7 @@ class Scheduler {
             const Workspace& workspace, WeightStore& weights, uint8_t* scratch);
   Schedule run();
 
-  const Program& program() const { return program_; }
   const Graph& graph() const { return program_.graph; }
-  const Plan& plan() const { return plan_; }
   const Bucket& bucket() const { return plan_.bucket; }
   const Device& device() const { return device_; }
   const Workspace& workspace() const { return workspace_; }

@@ -17,7 +17,6 @@ struct Work {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
   int64_t generated_tokens = 0;
-  std::optional<double> queue_seconds;
   std::optional<double> first_token_seconds;
   std::optional<double> seconds_per_token;  // the mean, after the first
 };

@@ -15,12 +15,6 @@ struct Glu {
   float cubic;
 };
 
-struct Window {
-  int behind;
-  int ahead;
-  uint8_t blocks;
-};
-
 struct Span {
   int first_row;
   int count;
