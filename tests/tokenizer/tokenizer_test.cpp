@@ -9,6 +9,7 @@
 
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/texts.h"
 #include "tokenizer/fixtures.h"
 
 namespace quern::testing {
@@ -258,6 +259,21 @@ TEST(Scaling, UnboundedBacktrackingIsAnError) {
               HasSubstr("cannot be matched on this text"));
 }
 
+/// A patch that makes `part` a Sequence, whose list `key` holds `step` so many times.
+std::string sequence_of(std::string_view part, std::string_view key, const std::string& step,
+                        size_t times) {
+  return fmt::format(R"({{"{}": {{"type": "Sequence", "{}": [{}{}]}}}})", part, key,
+                     repeated(step + ",", times - 1), step);
+}
+
+TEST(Scaling, ANormalizerCannotMultiplyATextWithoutBound) {
+  const std::string doubling =
+      R"({"type": "Replace", "pattern": {"String": "q"}, "content": "qq"})";
+  const auto tokenizer =
+      load_style("gemma", sequence_of("normalizer", "normalizers", doubling, 60));
+  EXPECT_THAT(error_of([&] { tokenizer->encode("q", {}); }), HasSubstr("16 times as long"));
+}
+
 TEST(BadTokenizerJson, IsRefusedByName) {
   const std::vector<std::pair<std::string, std::string>> patches{
       {R"({"model": {"type": "WordLevel"}})",
@@ -290,6 +306,13 @@ TEST(BadTokenizerJson, IsRefusedByName) {
       {R"({"post_processor": {"type": "BertProcessing"}})", "is missing; expected a list"},
       {R"({"post_processor": {"single": []}})", "expected one Sequence"},
       {R"({"post_processor": {"special_tokens": {"<s>": {"ids": [99999]}}}})", "token 99999"},
+      {R"({"post_processor": {"special_tokens": {"<s>": {"ids": [18446744073709551615]}}}})",
+       "expected a token id"},
+      {R"({"post_processor": {"special_tokens": {"<s>": {"ids": [)" + repeated("1,", 2000) +
+           "1]}}}}",
+       "at most 1024 tokens"},
+      {sequence_of("pre_tokenizer", "pretokenizers", R"({"type": "BertPreTokenizer"})", 65),
+       "at most 64 steps"},
       {R"({"decoder": {"type": "CTC"}})", R"(decoder.type is "CTC")"},
       {R"({"added_tokens": [{"id": 3}]})", "added_tokens[0].content is missing"},
       {splitting_at("(a"), "does not compile"},

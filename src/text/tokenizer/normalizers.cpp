@@ -7,10 +7,20 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "text/tokenizer/bert_characters.h"
 
 namespace quern::tokenizer {
 namespace {
+
+/// Replacements multiply, so a small file could otherwise ask for any amount of memory.
+void check_growth(size_t before, size_t after) {
+  constexpr size_t kMostGrowth = 16;
+  constexpr size_t kSpareBytes = 1024;
+  if (after <= kMostGrowth * before + kSpareBytes) return;
+  fail(Fault::bad_input, "the tokenizer's normalizer makes a text more than {} times as long",
+       kMostGrowth);
+}
 
 /// Copies a text with parts replaced, from left to right. A replacement is trusted only if all that
 /// it replaces was.
@@ -22,6 +32,7 @@ class Rewriter {
     result_.append(source_, copied_, begin);
     result_.append(replacement, source_.trusted(begin, end));
     copied_ = end;
+    check_growth(source_.size(), result_.size());
   }
 
   MarkedText finish() {
@@ -197,7 +208,11 @@ std::vector<Normalizer> bert_normalizers(bool clean, const BertSettings& setting
 }
 
 MarkedText normalize(MarkedText text, std::span<const Normalizer> normalizers) {
-  for (const Normalizer& normalizer : normalizers) text = normalizer(text);
+  const size_t given = text.size();
+  for (const Normalizer& normalizer : normalizers) {
+    text = normalizer(text);
+    check_growth(given, text.size());
+  }
   return text;
 }
 

@@ -13,6 +13,11 @@
 namespace quern::tokenizer {
 namespace {
 
+// Each pre-tokenizer calls the next, so their number is a depth of recursion.
+constexpr size_t kMostSteps = 64;
+// A template may name a long list of ids any number of times.
+constexpr size_t kLongestFrame = 1024;
+
 /// A value that may be absent, and where it is, for messages.
 class Field {
  public:
@@ -46,7 +51,7 @@ class Field {
   }
 
   TokenId id(std::string_view what = "a token id") const {
-    expect(value_->is_number_unsigned() && *value_ < kMostTokens, what);
+    expect(value_->is_number_unsigned() && value_->get<uint64_t>() < kMostTokens, what);
     return value_->get<TokenId>();
   }
 
@@ -96,6 +101,7 @@ std::vector<Field> steps_of(const Field& part, const std::string& key) {
   for (const Field& item : part[key].items()) {
     for (Field& step : steps_of(item, key)) steps.push_back(std::move(step));
   }
+  part[key].expect(steps.size() <= kMostSteps, fmt::format("at most {} steps in it", kMostSteps));
   return steps;
 }
 
@@ -201,6 +207,8 @@ Frame read_frame(const Field& parts, const Field& special_tokens, int texts) {
     for (const Field& id : special_tokens[token["id"].text()]["ids"].items()) {
       frame.push_back({id.id(), token["type_id"].id("a token type")});
     }
+    parts.expect(frame.size() <= kLongestFrame,
+                 fmt::format("at most {} tokens in it", kLongestFrame));
   }
   const auto count = [&](TokenId text) { return std::ranges::count(frame, text, &FramePart::id); };
   parts.expect(count(FramePart::kFirstText) == 1 && count(FramePart::kSecondText) == texts - 1,
