@@ -104,6 +104,11 @@ TEST(Jinja, ErrorsNameTheLineAndTheCause) {
   EXPECT_THAT(error_in("{{ 1 | wordwrap }}"), HasSubstr("no filter named 'wordwrap'"));
 }
 
+TEST(Jinja, RefusesWhatWouldNotBeUtf8) {
+  EXPECT_THAT(error_in("{{ '\\ud83d' }}"), HasSubstr("malformed escape"));
+  EXPECT_THAT(error_in("{{ strftime_now('é\\0') }}"), HasSubstr("zero byte"));
+}
+
 /// A template that applies `step` to ns.x `count` times.
 std::string looping(std::string_view start, std::string_view step, int count) {
   return fmt::format(

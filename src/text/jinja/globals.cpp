@@ -35,6 +35,9 @@ Value raise_exception(const Arguments& arguments) {
 }
 
 Value format_time(const std::tm& now, const Text& format) {
+  if (format.view().find('\0') != Text::kEnd) {
+    fail(Fault::bad_input, "the format of strftime_now() holds a zero byte");
+  }
   // The space tells an empty result from one that did not fit.
   const std::string pattern = std::string(format.view()) + ' ';
   std::array<char, 256> buffer{};

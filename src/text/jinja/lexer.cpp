@@ -231,7 +231,8 @@ class Lexer {
     const std::string_view digits = take(size);
     uint32_t code = 0;
     const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, base).ptr;
-    if (static_cast<size_t>(end - digits.data()) != size || code > 0x10FFFF) {
+    const bool is_character = code < 0xD800 || (code > 0xDFFF && code <= 0x10FFFF);
+    if (static_cast<size_t>(end - digits.data()) != size || !is_character) {
       fail_syntax(line_, "a string has a malformed escape");
     }
     return to_utf8(static_cast<int32_t>(code));
