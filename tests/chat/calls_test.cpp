@@ -142,6 +142,13 @@ TEST(Calls, NeedTheTagsTokenWhereThereIsOne) {
   EXPECT_EQ(parse(ToyFormat(Family::qwen3), with_tools(true), bytes).summary(), "|" + spelled);
 }
 
+TEST(ReasoningTokens, FollowATagThatAnyAmountOfSpaceFollows) {
+  const ToyFormat toy(Family::qwen3);
+  std::vector<TokenId> prompt = toy.encode("<think>");
+  prompt.insert(prompt.end(), 1'000'000, TokenId{' '});
+  EXPECT_TRUE(toy.format->parser({}, prompt)->is_reasoning());
+}
+
 TEST(ReasoningTokens, AreThoseFromOneTagToTheOther) {
   const std::pair<Family, const char*> cases[] = {
       {Family::harmony, "<|channel|>analysis<|message|>Hm<|end|><|channel|>final<|message|>No"},

@@ -70,6 +70,13 @@ TEST_F(Harmony, DeclaresWhatTheLibraryWouldCallAny) {
               HasSubstr(R"(a?: any[] | 1 | "x" | 2 | null,)"));
 }
 
+TEST_F(Harmony, ReferencesCannotMultiplyALongDefinition) {
+  Json parameters = {{"type", "object"}, {"$defs", {{"A", {{"const", std::string(20'000, 'a')}}}}}};
+  for (int i = 0; i < 500; ++i) parameters["properties"][std::to_string(i)]["$ref"] = "#/$defs/A";
+  const Tool tool{Json{{"name", "f"}, {"parameters", parameters}}.dump()};
+  EXPECT_LT(format->render({.messages = {{"user", "Hi"}}, .tools = {tool}}).size(), 2'000'000U);
+}
+
 TEST_F(Harmony, StatesTheResponseFormatAndTakesTheLevelAsATemplateArgument) {
   EXPECT_THAT(prompt({.messages = {{"user", "Hi"}},
                       .response_format = ResponseFormat{.schema = "{}", .name = "n"},

@@ -22,11 +22,12 @@ std::optional<Gemma4Tokens> find_gemma4_tokens(const Tokenizer& tokenizer) {
 
 Thinking think_tag_of(const Tokenizer& tokenizer, std::span<const TokenId> prompt) {
   std::string tail;
-  for (size_t i = prompt.size(); i > 0 && trim_end(tail).size() < kCloseThink.size(); --i) {
+  for (size_t i = prompt.size(); i > 0 && tail.size() < kCloseThink.size(); --i) {
     tail.insert(0, tokenizer.bytes(prompt[i - 1]));
+    tail.resize(trim_end(tail).size());
   }
-  if (trim_end(tail).ends_with(kOpenThink)) return Thinking::opened;
-  return trim_end(tail).ends_with(kCloseThink) ? Thinking::closed : Thinking::untouched;
+  if (tail.ends_with(kOpenThink)) return Thinking::opened;
+  return tail.ends_with(kCloseThink) ? Thinking::closed : Thinking::untouched;
 }
 
 Thinking channel_of(const Tokenizer& tokenizer, std::span<const TokenId> prompt) {

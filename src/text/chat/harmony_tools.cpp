@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "base/json_shape.h"
 #include "text/chat/harmony.h"
@@ -20,6 +21,7 @@ using jinja::Value;
 
 // References could otherwise multiply a small schema without end.
 constexpr size_t kMostExpandedTypes = 2000;
+constexpr size_t kMostExpandedBytes = 1 << 20;
 
 /// Undefined unless `schema` has it.
 Value field(const Value& schema, std::string_view name) {
@@ -124,13 +126,15 @@ class TypeWriter {
 
   std::string referred(const std::string& reference, const std::string& indent) {
     if (!reference.starts_with("#/") || std::ranges::count(expanding_, reference) > 0 ||
-        types_ > kMostExpandedTypes || depth_ > kDeepestJson) {
+        types_ > kMostExpandedTypes || expanded_bytes_ > kMostExpandedBytes ||
+        depth_ > kDeepestJson) {
       return "";
     }
     Value target = root_;
     for (const auto step : std::string_view(reference).substr(2) | std::views::split('/')) {
       target = field(target, std::string_view(step.begin(), step.end()));
     }
+    expanded_bytes_ += to_text(target).size();
     expanding_.push_back(reference);
     std::string text = type(target, indent);
     expanding_.pop_back();
@@ -150,13 +154,15 @@ class TypeWriter {
 
   std::string object(const Value& schema, const std::string& indent) {
     std::string text = comment(indent, text_of(field(schema, "description"))) + "{\n";
-    const jinja::List required = list_of(field(schema, "required"));
+    std::set<std::string> required;
+    for (const Value& name : list_of(field(schema, "required"))) {
+      if (name.is(Type::text)) required.insert(text_of(name));
+    }
     const Value properties = field(schema, "properties");
     for (const auto& [name, value] :
          properties.is(Type::dict) ? properties.dict() : jinja::Dict()) {
-      const bool is_required =
-          std::ranges::any_of(required, [&](const Value& other) { return equal(other, name); });
-      text += property(text_of(name) + (is_required ? ":" : "?:"), value, indent);
+      const std::string key = text_of(name);
+      text += property(key + (required.contains(key) ? ":" : "?:"), value, indent);
     }
     return text + indent + "}";
   }
@@ -196,6 +202,7 @@ class TypeWriter {
   Value root_;
   std::vector<std::string> expanding_;
   size_t types_ = 0;
+  size_t expanded_bytes_ = 0;
   int depth_ = 0;
 };
 
