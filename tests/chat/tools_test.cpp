@@ -217,6 +217,7 @@ TEST_F(Tools, MalformedCallsKeepTheirText) {
                              "a:12:30", "a:'x''y'", "\"a\":1", "a:<channel|>"}) {
     expect_kept(fmt::format("call:f{{{}}}", inside));
   }
+  expect_kept(std::string("call:f{}") + '\0' + ",");
   expect_kept("call:f{a:" + nested(64) + "}");
   expect_kept("call:f{a:" + nested(100'000) + "}");
 }

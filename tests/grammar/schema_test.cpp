@@ -227,6 +227,11 @@ TEST_F(Schemas, WhatCannotBeEnforcedIsNamedIfStrictAndOtherwiseIgnored) {
   }
 }
 
+TEST_F(Schemas, ALengthMayTakeAll64Bits) {
+  compile(R"({"maxLength": 18446744073709551615})");
+  EXPECT_TRUE(writes("\"a\""));
+}
+
 TEST_F(Schemas, BadAndHugeOnesAreRefused) {
   Json branching;
   for (int i = 0; i < 40; ++i) {

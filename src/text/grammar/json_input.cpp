@@ -24,7 +24,8 @@ Json parse_json(std::string_view text, std::string_view source) {
 }
 
 bool is_json(std::string_view text) {
-  return !json_excess(text) && Json::accept(text);
+  // The library takes a zero byte for the end, whatever follows it.
+  return text.find('\0') == std::string_view::npos && !json_excess(text) && Json::accept(text);
 }
 
 }  // namespace quern::grammar

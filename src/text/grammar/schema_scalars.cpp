@@ -16,7 +16,10 @@ bool is_whole(const Json& value) {
 }
 
 uint64_t count_of(const Json& value) {
-  if (!is_whole(value) || value < 0) throw Unenforceable("expected a whole number from 0 up");
+  // Compared as JSON, a number from 2^63 up is negative.
+  if (!is_whole(value) || value.get<double>() < 0) {
+    throw Unenforceable("expected a whole number from 0 up");
+  }
   constexpr double kBeyondAnyReply = 1e15;
   return static_cast<uint64_t>(std::min(value.get<double>(), kBeyondAnyReply));
 }
