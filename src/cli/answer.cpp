@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/terminal.h"
@@ -58,7 +59,10 @@ std::optional<double> seconds_to_encode(Model& model, const Placements& media) {
 std::vector<JsonObject> calls_as_json(const Reply& reply) {
   std::vector<JsonObject> objects;
   for (const ToolCall& call : reply.tool_calls) {
-    objects.emplace_back().add("name", call.name).add("arguments", RawJson{call.arguments});
+    // A model may indent its JSON, in which a line break is only ever white space.
+    std::string arguments = call.arguments;
+    std::ranges::replace_if(arguments, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+    objects.emplace_back().add("name", call.name).add("arguments", RawJson{arguments});
   }
   return objects;
 }

@@ -20,6 +20,9 @@ using ::testing::HasSubstr;
 constexpr const char* kTemplate =
     "{{ tools[0].function.name if messages | length == 1 else [tools, messages] }}";
 
+const std::set<std::string> kGemma4Tags = {"<|channel>",   "<channel|>", "<|tool_call>",
+                                           "<tool_call|>", "<|\"|>",     "<|tool_response>"};
+
 class CliTools : public ::testing::Test {
  protected:
   void SetUp() override {
@@ -35,10 +38,9 @@ class CliTools : public ::testing::Test {
   }
 
   /// Makes the model's reply read as `reply`. Token 0 is the prompt.
-  void spell(const std::vector<std::string>& reply) const {
+  void spell(const std::vector<std::string>& reply,
+             const std::set<std::string>& tags = kGemma4Tags) const {
     constexpr int kVocabulary = 83;
-    const std::set<std::string> tags = {"<|channel>",   "<channel|>", "<|tool_call>",
-                                        "<tool_call|>", "<|\"|>",     "<|tool_response>"};
     json vocabulary = {{"f", 0}};
     for (size_t i = 0; i < reply.size(); ++i) vocabulary[reply[i]] = ids_[i];
     auto tag = tags.begin();
@@ -74,6 +76,12 @@ TEST_F(CliTools, PrintsCallsAfterTheAnswer) {
   EXPECT_EQ(reply["text"], "Wait.");
   EXPECT_EQ(reply["tool_calls"], json::array({json::parse(call)}));
   EXPECT_EQ(reply["finish_reason"], "tool_calls");
+}
+
+TEST_F(CliTools, PrintsAnIndentedCallOnOneLine) {
+  spell({"<tool_call>", R"({"name": "f", )", "\"arguments\": {\n", "}}</tool_call>", "Wait."}, {});
+  folder_.write("model/chat_template.jinja", "f");
+  EXPECT_EQ(run({"-n", "4"}).out, "{\"name\": \"f\", \"arguments\": { }}\n");
 }
 
 TEST_F(CliTools, ReportsACallThatWasCutOff) {
