@@ -232,6 +232,11 @@ TEST_F(Schemas, ALengthMayTakeAll64Bits) {
   EXPECT_TRUE(writes("\"a\""));
 }
 
+TEST_F(Schemas, ABoundMayTakeAll64Bits) {
+  compile(R"({"maximum": 18446744073709551615, "enum": [-1]})");
+  EXPECT_TRUE(writes("-1"));
+}
+
 TEST_F(Schemas, BadAndHugeOnesAreRefused) {
   Json branching;
   for (int i = 0; i < 40; ++i) {
@@ -243,6 +248,7 @@ TEST_F(Schemas, BadAndHugeOnesAreRefused) {
   }
   const std::pair<std::string, const char*> cases[] = {
       {"{", "not valid JSON"},
+      {std::string("{}") + '\0' + "more", "not valid JSON at byte 3"},
       {"[]", "expected a JSON schema"},
       {std::string(100, '[') + std::string(100, ']'), "deeper than 64 levels"},
       {"false", "no value"},

@@ -274,6 +274,11 @@ TEST(Scaling, ANormalizerCannotMultiplyATextWithoutBound) {
   EXPECT_THAT(error_of([&] { tokenizer->encode("q", {}); }), HasSubstr("16 times as long"));
 }
 
+TEST(Scaling, AHugeWordPieceIsRefused) {
+  const std::string patch = R"({"model": {"vocab": {")" + repeated("q", 1025) + R"(": 9000}}})";
+  EXPECT_THAT(error_of([&] { load_style("bert", patch); }), HasSubstr("longer than 1024 bytes"));
+}
+
 TEST(BadTokenizerJson, IsRefusedByName) {
   const std::vector<std::pair<std::string, std::string>> patches{
       {R"({"model": {"type": "WordLevel"}})",

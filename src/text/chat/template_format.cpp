@@ -122,7 +122,9 @@ class TemplateFormat final : public ChatFormat {
     if (const std::optional<TokenId> close = tokenizer_.find(kCloseChannel)) {
       return {.closing = {*close}, .reopening = tokenizer_.find(kOpenChannel)};
     }
-    return {.closing = tokenizer_.encode(fmt::format("\n{}", kCloseThink), {.add_special = false})};
+    auto closing = tokenizer_.encode(fmt::format("\n{}", kCloseThink), {.add_special = false});
+    if (closing.empty()) fail(Fault::unsupported, "the vocabulary cannot spell {}", kCloseThink);
+    return {.closing = std::move(closing)};
   }
 
   std::vector<TokenId> stop_tokens() const override { return dialect_.stop_tokens; }

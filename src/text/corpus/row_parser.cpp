@@ -12,7 +12,10 @@ namespace quern::corpus {
 namespace {
 
 std::string folded(std::string_view name) {
-  const std::string bare(trimmed(name));
+  std::string bare(trimmed(name));
+  // Folding a run of combining marks takes quadratic time.
+  constexpr size_t kLongestFolded = 1024;
+  if (bare.size() > kLongestFolded) return bare;
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> text(
       utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(bare.c_str())), std::free);
   return text ? reinterpret_cast<const char*>(text.get()) : bare;

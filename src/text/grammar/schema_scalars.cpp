@@ -38,6 +38,10 @@ class Limit {
 
   bool admits(const Json& number) const {
     if (!value_) return true;
+    // Compared as JSON, a number from 2^63 up is negative.
+    if (const bool negative = number.get<double>() < 0; negative != (value_->get<double>() < 0)) {
+      return negative != is_low_;
+    }
     return number == *value_ ? !exclusive_ : (number > *value_) == is_low_;
   }
 

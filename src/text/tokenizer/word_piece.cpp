@@ -32,6 +32,11 @@ class WordPiece final : public WordModel {
     for (TokenId id = 0; id < tokens_.size(); ++id) {
       longest_token_ = std::max(longest_token_, tokens_[id].size());
     }
+    // Finding a piece tries every length up to this one.
+    constexpr size_t kLongestToken = 1024;
+    if (longest_token_ > kLongestToken) {
+      fail(Fault::bad_input, "a WordPiece token is longer than {} bytes", kLongestToken);
+    }
   }
 
   const TokenTable& tokens() const override { return tokens_; }
