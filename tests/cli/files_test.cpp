@@ -100,7 +100,7 @@ TEST_P(OrdinaryFiles, OfPrompts) {
 }
 
 TEST_P(OrdinaryFiles, OfSchemasAndTools) {
-  const std::string schema = "{\n\"enum\": [\"a mill\"]\n}\n";
+  const std::string schema = "{\n\"enum\": [1789]\n}\n";
   EXPECT_EQ(answer(kGemma, {"a", "--schema", save("schema.json", schema)}),
             answer(kGemma, {"a", "--schema", schema}));
   const std::string tools = "[\n{\"name\": \"f\", \"description\": \"café\"}\n]\n";

@@ -68,7 +68,7 @@ TEST(Scheduler, KeepsToARequestsOwnStepLimit) {
 }
 
 TEST(Scheduler, StartsNoStepThatWouldOverwriteWantedLogits) {
-  Rig rig({});
+  Rig rig({.workload = {.streams = 2}});
   Scheduler scheduler(rig.model.plan());
   scheduler.add(request_of(3, 20));
   Request request = request_of(4, 0);

@@ -8,6 +8,7 @@
 #include "checkpoint/checkpoint.h"
 #include "fuzz/targets.h"
 #include "grammar/walk.h"
+#include "support/errors.h"
 #include "support/files.h"
 #include "text/corpus.h"
 #include "text/jinja/from_json.h"
@@ -42,7 +43,9 @@ void read_tokenizer(std::string_view input) {
   const std::unique_ptr<Tokenizer> tokenizer = load_tokenizer(vocabulary_in(input));
   if (!tokenizer) return;
   const std::vector<TokenId> plain = tokenizer->encode(text, {false, false});
-  EXPECT_LE(tokenizer->frame(plain, plain, 16).ids.size(), 16);
+  EXPECT_LE(tokenizer->frame(plain, 16).ids.size(), 16);
+  // Most vocabularies refuse a pair.
+  error_of([&] { EXPECT_LE(tokenizer->frame(plain, plain, 16).ids.size(), 16); });
   for (const auto& ids : {plain, tokenizer->encode(text, {})}) {
     for (const TokenId id : ids) {
       EXPECT_TRUE(id >= 0 && id < tokenizer->size()) << id;

@@ -170,8 +170,9 @@ TEST(Serve, BodiesBeyondTheLimitsAreRefusedWithinCaps) {
   const auto post = [](const std::string& body) { return http_request("POST", "/tokenize", body); };
   const std::string part = "--b\r\nContent-Disposition: form-data; name=a\r\n\r\n\r\n";
   const std::vector<std::pair<std::string, const char*>> cases = {
-      {"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 64000001\r\n\r\n", "64.0 MB"},
-      {http_request("GET", "/" + std::string(33'000, 'a')), "32.0 kB"},
+      {"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: 64000001\r\n\r\n",
+       "64000000 bytes"},
+      {http_request("GET", "/" + std::string(33'000, 'a')), "32000 bytes"},
       {post(std::string(5'000'000, '[')), "the limit is 128"},
       {post("[" + repeated("0,", 2'000'000) + "0]"), "more than 2000000 JSON values"},
       {http_request("POST", "/v1/audio/transcriptions", repeated(part, 9999) + "--b--",
