@@ -141,8 +141,8 @@ Inputs reply_seeds() {
       "to=functions.f <|constrain|>json<|message|>" +
           arguments + "<|call|><|channel|>final<|message|>No<|return|>",
       R"(<|channel>thought
-Hm<channel|>No<|tool_call>call:f{a:<|"|>é<|"|>,b:[1.5,null,true,{c:{}}]}<tool_call|>)"
-      "<|tool_response><turn|>",
+Hm<channel|>No<|tool_call>call:f{a:<|"|>é<|"|>,b:[1.5,null,true,{c:{}}]}<tool_call|>)" +
+          "<|tool_response><turn|>"s,
       R"(<think>Hm</think>No <tool_call>{"name": "f", "arguments": )" + arguments +
           "}</tool_call><|im_end|>",
       R"(<|python_tag|>{"name": "f", "parameters": )" + arguments + "}<|eom_id|><|eot_id|>",
