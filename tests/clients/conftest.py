@@ -1,8 +1,10 @@
-"""One `quern serve` on loopback for all the tests, and the official clients pointed at it.
+"""`quern serve` on loopback, and the official clients pointed at it.
 
 QUERN names the program. Trained models come from the Hugging Face cache, or are downloaded.
 """
 
+import os
+import platform
 import subprocess
 import time
 import urllib.error
@@ -11,7 +13,7 @@ import urllib.request
 import anthropic
 import openai
 import pytest
-from served import API_KEY, MODELS, PROGRAM, ROOT
+from served import API_KEY, CHAT, MODELS, PROGRAM, ROOT
 
 
 def wait_until_serving(url, process):
@@ -24,11 +26,11 @@ def wait_until_serving(url, process):
     pytest.fail("the server did not come up")
 
 
-@pytest.fixture(scope="session")
-def url():
+def serve(*arguments, **variables):
     options = ["--port", "0", "--api-key", API_KEY, "--context", "2048", "--deterministic"]
+    command = [PROGRAM, "serve", *arguments, *options]
     with subprocess.Popen(
-        [PROGRAM, "serve", *MODELS, *options], cwd=ROOT, stdout=subprocess.PIPE, text=True
+        command, cwd=ROOT, env=os.environ | variables, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
             address = process.stdout.readline().split()[-1]  # "listening on URL"
@@ -37,6 +39,18 @@ def url():
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+@pytest.fixture(scope="session")
+def url():
+    yield from serve(*MODELS)
+
+
+@pytest.fixture
+def f32_url():
+    """To compare with f32: GPUs and the best instruction sets round activations to bf16."""
+    plain = "AVX2" if platform.machine() == "x86_64" else "NEON"
+    yield from serve(CHAT, "--device", "cpu", QUERN_CPU_ISA=plain)
 
 
 # Both clients hold every reply and event to their own types, which they otherwise do not check.

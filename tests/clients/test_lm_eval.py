@@ -43,9 +43,9 @@ def responses(results, task):
     return [answer for sample in results["samples"][task] for answer in sample["filtered_resps"]]
 
 
-def test_the_completions_client_agrees_with_transformers(url, monkeypatch):
+def test_the_completions_client_agrees_with_transformers(f32_url, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", API_KEY)
-    ours = evaluate("local-completions", model=CHAT, base_url=f"{url}/v1/completions")
+    ours = evaluate("local-completions", model=CHAT, base_url=f"{f32_url}/v1/completions")
     theirs = evaluate("hf", pretrained=CHAT, dtype="float32")
 
     scores, expected = responses(ours, "choices"), responses(theirs, "choices")
