@@ -104,8 +104,9 @@ class Embedding {
       note(corpus.note_on(totals.full_rows,
                           fmt::format("ends at the limit of {} tokens", embedder_->limit())));
     }
-    print_aside(fmt::format("[{} rows, {} tokens in {:.2f} s at {:.0f} tok/s; {}]\n", totals.rows,
-                            totals.tokens, seconds, static_cast<double>(totals.tokens) / seconds,
+    print_aside(fmt::format("[{} row{}, {} tokens in {:.2f} s at {:.0f} tok/s; {}]\n", totals.rows,
+                            totals.rows == 1 ? "" : "s", totals.tokens, seconds,
+                            static_cast<double>(totals.tokens) / seconds,
                             device_of(embedder_->backend())));
   }
 
