@@ -26,6 +26,14 @@ std::string content_of(TestServer& server, std::string_view script, const Json& 
   return whole;
 }
 
+TEST(TextFaults, SchemaThatTheVocabularyCannotSpell) {
+  TestServer server({{fixture("models/gemma4-e")}});  // which has no braces
+  const Received reply =
+      server.post(kChat, with(kHello, R"({"response_format": {"type": "json_object"}})"_j));
+  EXPECT_EQ(reply.status, 400);
+  EXPECT_THAT(reply.error(), ::testing::HasSubstr("the vocabulary has no token"));
+}
+
 TEST(TextFaults, PromptSilentlyCutToFit) {
   TestServer server({{{"scripted"}, fixture("encoders/bert")}});
   const std::string page(1500, 'x');

@@ -35,6 +35,14 @@ HttpError too_long(std::string_view counts) {
   return {400, fmt::format("prompt is too long: {}", counts)};
 }
 
+bool is_unsupported(const std::exception_ptr& failure) try {
+  std::rethrow_exception(failure);
+} catch (const Error& error) {
+  return error.fault() == Fault::unsupported;
+} catch (const std::exception&) {
+  return false;
+}
+
 }  // namespace
 
 HttpError refusal_of(const std::exception_ptr& failure, const http::Request& request,
@@ -62,7 +70,8 @@ HttpError refusal_of(const std::exception_ptr& failure, const http::Request& req
 
 HttpError failure_of(const std::exception_ptr& failure) {
   const HttpError plain = http::to_http_error(failure);
-  return {plain.status() == 503 ? 503 : 500, plain.what()};
+  if (plain.status() == 503 || is_unsupported(failure)) return {plain.status(), plain.what()};
+  return {500, plain.what()};
 }
 
 }  // namespace quern::api

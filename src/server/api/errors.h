@@ -12,7 +12,8 @@ namespace quern::api {
 http::HttpError refusal_of(const std::exception_ptr& failure, const http::Request& request,
                            const std::string& subject);
 
-/// For what ends a job that was accepted, and so is not the request's fault.
+/// For what ends a job that was accepted. That is the request's fault only if it asks for what the
+/// model turns out to be unable to do.
 http::HttpError failure_of(const std::exception_ptr& failure);
 
 }  // namespace quern::api
