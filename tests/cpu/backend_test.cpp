@@ -98,6 +98,14 @@ TEST(CpuBackend, TheEnvironmentMayNameTheInstructionSet) {
   ::unsetenv("QUERN_CPU_ISA");
 }
 
+#ifdef __x86_64__
+// The sanitizers' presets check this for a build for one machine.
+TEST(CpuBackend, TakesBf16WhereTheProcessorHasIt) {
+  EXPECT_EQ(cpu_instruction_sets().front() == "AVX512_BF16",
+            __builtin_cpu_supports("avx512bf16") != 0);
+}
+#endif
+
 TEST(CpuBackend, AnUnknownInstructionSetIsRefused) {
   EXPECT_THAT(testing::error_of([] { open_cpu_backend({}, "MMX"); }),
               ::testing::HasSubstr("this build and machine offer " + cpu_instruction_sets()[0]));

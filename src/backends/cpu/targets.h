@@ -10,5 +10,10 @@
 #define QUERN_DISABLED_NEON 0
 #endif
 
+// A build for this machine alone takes the target with bf16 only if it asks.
+#ifdef __AVX512BF16__
+#define HWY_WANT_AVX3_ZEN4
+#endif
+
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_SPR | HWY_AVX10_2 | QUERN_DISABLED_NEON | HWY_ALL_SVE)
