@@ -30,4 +30,5 @@ def test_each_system_gets_its_own_packages(tmp_path, system, wanted, unwanted):
         text=True,
     ).stderr
     names = {word.partition("=")[0] for word in said.split()}
-    assert names >= wanted | {"cmake", "shaderc"} and not names & (unwanted | {"#"})
+    everywhere = {"cmake", "shaderc", "conda-forge/linux-64::vulkan-memory-allocator"}
+    assert names >= wanted | everywhere and not names & (unwanted | {"#"})
