@@ -7,7 +7,7 @@
 namespace quern {
 
 JsonShape measure_json(std::string_view text) {
-  JsonShape shape;
+  JsonShape shape{.has_zero_byte = text.find('\0') != std::string_view::npos};
   int64_t depth = 0;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -23,8 +23,8 @@ JsonShape measure_json(std::string_view text) {
   return shape;
 }
 
-std::optional<std::string> json_excess(std::string_view text) {
-  const JsonShape shape = measure_json(text);
+std::optional<std::string> json_excess(const JsonShape& shape) {
+  if (shape.has_zero_byte) return "is not valid JSON, as it holds a zero byte";
   if (shape.depth > kDeepestJson) return fmt::format("nests deeper than {} levels", kDeepestJson);
   if (shape.values > kMostJsonValues) {
     return fmt::format("holds more than {} JSON values", kMostJsonValues);

@@ -45,7 +45,8 @@ Config Config::parse(std::string_view text, std::string source) {
     fail(Fault::bad_input, "{} holds {} bytes of JSON; expected at most {}", source, text.size(),
          kLargestConfig);
   }
-  if (const auto excess = json_excess(text)) fail(Fault::bad_input, "{} {}", source, *excess);
+  if (const auto excess = json_excess(measure_json(text)))
+    fail(Fault::bad_input, "{} {}", source, *excess);
   json values;
   try {
     values = json::parse(text);

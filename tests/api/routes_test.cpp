@@ -46,6 +46,7 @@ TEST(Bodies, ThatAreNotJsonOrTooDeepAreRefused) {
   for (size_t i = 0; i < api::Document::kMostValues; ++i) many += "0,";
   const std::pair<std::string, const char*> cases[] = {
       {"", "not JSON"},
+      {std::string("{}") + '\0' + "{}", "a zero byte"},
       {R"({"a": 1,})", "at byte 9"},
       {"{\"a\": \"\xFF\"}", "UTF-8"},
       {R"({"a": "\ud83d"})", "surrogate"},

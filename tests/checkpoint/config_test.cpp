@@ -64,6 +64,7 @@ TEST(Config, NamesTheFileAndKeyOfABadValue) {
 
 TEST(Config, RefusesWhatIsNotAnObject) {
   EXPECT_THAT(error_of([] { parse(R"({"a": 1,)"); }), HasSubstr("not valid JSON at byte 8 of 8"));
+  EXPECT_THAT(error_of([] { parse(std::string("{}") + '\0' + "{}"); }), HasSubstr("a zero byte"));
   EXPECT_THAT(error_of([] { parse("[1]"); }), HasSubstr("expected a JSON object"));
   EXPECT_THAT(error_of([] { parse(R"({"a": 1e999})"); }), HasSubstr("too large"));
   EXPECT_THAT(error_of([] { parse(std::string(1 << 20, '[')); }), HasSubstr("nests deeper"));

@@ -77,7 +77,7 @@ void mutate_value(Json& root, Json donor, std::mt19937& random) {
 }
 
 std::optional<Json> structure_of(std::string_view text) {
-  if (json_excess(text)) return std::nullopt;
+  if (json_excess(measure_json(text))) return std::nullopt;
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_structured()) return std::nullopt;
   return std::make_optional<Json>(std::move(json));

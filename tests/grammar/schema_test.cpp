@@ -248,7 +248,7 @@ TEST_F(Schemas, BadAndHugeOnesAreRefused) {
   }
   const std::pair<std::string, const char*> cases[] = {
       {"{", "not valid JSON"},
-      {std::string("{}") + '\0' + "more", "not valid JSON at byte 3"},
+      {std::string("{}") + '\0' + "more", "holds a zero byte"},
       {"[]", "expected a JSON schema"},
       {std::string(100, '[') + std::string(100, ']'), "deeper than 64 levels"},
       {"false", "no value"},

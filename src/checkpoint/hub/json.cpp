@@ -41,7 +41,7 @@ RemoteFile parse_entry(const json& entry, const std::string& url) {
 }
 
 json parse_answer(std::string_view text, const std::string& url) {
-  if (json_excess(text)) refuse_answer(url);
+  if (json_excess(measure_json(text))) refuse_answer(url);
   return json::parse(text);
 }
 

@@ -74,9 +74,11 @@ class Document::Builder {
 };
 
 Document::Document(std::string_view json) {
-  if (const int64_t depth = measure_json(json).depth; depth > kDeepest) {
-    refuse_body("the body is nested {} deep, but the limit is {}", depth, kDeepest);
+  const JsonShape shape = measure_json(json);
+  if (shape.depth > kDeepest) {
+    refuse_body("the body is nested {} deep, but the limit is {}", shape.depth, kDeepest);
   }
+  if (shape.has_zero_byte) refuse_body("the body is not JSON: it holds a zero byte");
   text_.reserve(json.size());
   Builder builder(*this);
   nlohmann::json::sax_parse(json, &builder);

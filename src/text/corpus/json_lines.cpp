@@ -23,7 +23,7 @@ class JsonLines final : public RowParser {
     if (trimmed(line).starts_with('[')) {
       refuse("begins a JSON array; expected an object on each line, as `jq -c '.[]'` writes");
     }
-    if (const auto excess = json_excess(line)) refuse(*excess);
+    if (const auto excess = json_excess(measure_json(line))) refuse(*excess);
     Json row = value_of(line);
     Json& text = row.is_object() ? field_of(row) : row;
     if (!text.is_string()) {

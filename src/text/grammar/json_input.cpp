@@ -7,16 +7,13 @@
 
 namespace quern::grammar {
 
-// The library takes a zero byte for the end, whatever follows it, so both of these look for one.
 Json parse_json(std::string_view text, std::string_view source) {
   // Each key of an ordered object is compared with all those before it.
   constexpr int kMostKeys = 20'000;
-  if (const auto excess = json_excess(text)) fail(Fault::bad_input, "{}: {}", source, *excess);
-  if (measure_json(text).keys > kMostKeys) {
+  const JsonShape shape = measure_json(text);
+  if (const auto excess = json_excess(shape)) fail(Fault::bad_input, "{}: {}", source, *excess);
+  if (shape.keys > kMostKeys) {
     fail(Fault::bad_input, "{}: holds more than {} keys", source, kMostKeys);
-  }
-  if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
-    fail(Fault::bad_input, "{}: not valid JSON at byte {}", source, zero + 1);
   }
   try {
     return Json::parse(text);
@@ -28,7 +25,7 @@ Json parse_json(std::string_view text, std::string_view source) {
 }
 
 bool is_json(std::string_view text) {
-  return text.find('\0') == std::string_view::npos && !json_excess(text) && Json::accept(text);
+  return !json_excess(measure_json(text)) && Json::accept(text);
 }
 
 }  // namespace quern::grammar
