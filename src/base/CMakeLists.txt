@@ -4,6 +4,7 @@ quern_library(base
   file_lock.cpp
   gpu_drivers.cpp
   input_file.cpp
+  json_escape.cpp
   json_shape.cpp
   mapped_file.cpp
   npy_reader.cpp

@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "base/json_escape.h"
 #include "text/chat/spaces.h"
 #include "text/chat/tools.h"
 #include "text/grammar/json_input.h"
-#include "text/grammar/spelling.h"
 #include "text/tokenizer/utf8.h"
 
 namespace quern {
@@ -18,7 +18,7 @@ class Gemma4CallReader final : public CallReader {
     constexpr std::string_view kDelimiters = "{}[],\xFF";
     if (in_string_) {
       in_string_ = byte != kCallQuote;
-      call_.arguments += in_string_ ? grammar::json_escaped({&byte, 1}) : "\"";
+      call_.arguments += in_string_ ? json_escaped({&byte, 1}) : "\"";
     } else if (kDelimiters.find(byte) == std::string_view::npos) {
       word_ += byte;
     } else {
@@ -44,7 +44,7 @@ class Gemma4CallReader final : public CallReader {
       // When the value starts with a delimiter, all before it is the key, as in xml:lang:[...].
       const size_t colon = word.ends_with(':') ? word.size() - 1 : word.find(':');
       broken_ |= colon == 0 || colon == std::string_view::npos;
-      call_.arguments += '"' + grammar::json_escaped(trimmed(word.substr(0, colon))) + '"';
+      call_.arguments += '"' + json_escaped(trimmed(word.substr(0, colon))) + '"';
       word.remove_prefix(std::min(colon, word.size()));
     }
     if (word.starts_with(':')) {

@@ -1,7 +1,8 @@
 #include "text/grammar/spelling.h"
 
-#include <fmt/format.h>
+#include <algorithm>
 
+#include "base/json_escape.h"
 #include "text/tokenizer/utf8.h"
 
 namespace quern::grammar {
@@ -13,13 +14,6 @@ using namespace std::string_view_literals;
 constexpr auto kEscaped =
     "\0\1\2\3\4\5\6\7\10\11\12\13\14\15\16\17\20\21\22\23\24\25\26\27"
     "\30\31\32\33\34\35\36\37\"\\"sv;
-
-/// What follows the backslash.
-std::string escape_of(char c) {
-  const size_t known = "\"\\\b\f\n\r\t"sv.find(c);
-  if (known != std::string_view::npos) return std::string("\"\\bfnrt"sv.substr(known, 1));
-  return fmt::format("u{:04x}", static_cast<int>(c));
-}
 
 /// Where a range must be cut for its encodings to be one range of bytes at each position. Gives
 /// `last` if it need not be.
@@ -42,18 +36,6 @@ bool takes_any_character(const Automaton::State& state) {
 }
 
 }  // namespace
-
-std::string json_escaped(std::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    if (static_cast<uint8_t>(c) < ' ' || c == '"' || c == '\\') {
-      escaped += '\\' + escape_of(c);
-    } else {
-      escaped += c;
-    }
-  }
-  return escaped;
-}
 
 Node Speller::text(Node from, const Automaton& automaton) {
   const Node end = rules_.add();
@@ -132,7 +114,7 @@ Node Speller::escapes_for(uint64_t characters, Node to) {
   entry->second = rules_.add();
   for (size_t i = 0; i < kEscaped.size(); ++i) {
     if ((characters >> i & 1) == 0) continue;
-    const std::string escape = escape_of(kEscaped[i]);
+    const std::string escape = json_escaped(kEscaped.substr(i, 1)).substr(1);  // no backslash
     Node tail = to;
     for (size_t at = escape.size() - 1; at > 0; --at) tail = before(escape[at], escape[at], tail);
     const auto first = static_cast<uint8_t>(escape[0]);

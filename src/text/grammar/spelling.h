@@ -10,9 +10,6 @@
 
 namespace quern::grammar {
 
-/// A text as it stands between the quotes of a JSON string.
-std::string json_escaped(std::string_view text);
-
 /// Writes valid UTF-8 only.
 class Speller {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/json_escape.h"
 #include "text/grammar/pattern.h"
 
 namespace quern::grammar {
