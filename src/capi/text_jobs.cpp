@@ -20,7 +20,7 @@ void relay(Inbox& inbox, const GenerationUpdate& update) {
 
 // `turn` is the place of the reply in its conversation, which makes its calls' ids unique there.
 Outcome outcome_of(Reply reply, size_t turn) {
-  for (const std::string& text : reply.malformed_calls) reply.answer += text;
+  reply.answer = std::move(reply.content);
   for (size_t index = 0; index < reply.tool_calls.size(); ++index) {
     reply.tool_calls[index].id = fmt::format("call_{}_{}", turn, index);
   }

@@ -109,6 +109,7 @@ void ReplyReader::record(const ReplyDelta& delta) {
   reply_.answer += delta.answer;
   for (const ToolCallDelta& call : delta.tool_calls) append(reply_.tool_calls, call);
   if (delta.malformed_call) reply_.malformed_calls.push_back(*delta.malformed_call);
+  reply_.content += content_of(delta);
   reply_.awaits_results |= delta.awaits_results;
 }
 

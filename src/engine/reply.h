@@ -33,6 +33,7 @@ struct Reply {
   std::string reasoning;
   std::vector<ToolCall> tool_calls;
   std::vector<std::string> malformed_calls;
+  std::string content;          // the answer with those in their places, as `content_of` streams it
   bool awaits_results = false;  // the model stopped to let tools answer
   std::vector<TokenId> tokens;  // all that were generated, a stop token included
   std::vector<TokenOdds> odds;  // if asked for: of a prompt that is echoed, and then of `tokens`

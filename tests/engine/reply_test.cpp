@@ -23,7 +23,9 @@ class Replies : public ::testing::Test {
         "added_tokens": [{"id": 6, "content": "<s>", "special": true},
                          {"id": 7, "content": "</s>", "special": true},
                          {"id": 8, "content": "<think>", "special": false},
-                         {"id": 9, "content": "</think>", "special": false}]})");
+                         {"id": 9, "content": "</think>", "special": false},
+                         {"id": 10, "content": "<tool_call>", "special": false},
+                         {"id": 11, "content": "</tool_call>", "special": false}]})");
     return folder.path();
   }
 
@@ -36,7 +38,7 @@ class Replies : public ::testing::Test {
 
   Reply read(const std::vector<std::string_view>& script, ReplyOptions options = {}) {
     options.alternatives = 0;
-    ReplyReader reader(prompter_.chat({{{"user", "ab"}}}), options);
+    ReplyReader reader(prompter_.chat_without_grammar(conversation_, {}), options);
     for (size_t at = 0; !reader.finished(); ++at) {
       const Odds odds{.drawn = {token(script[at]), -1}};
       Event event{.token = odds.drawn.token, .odds = &odds};
@@ -49,6 +51,7 @@ class Replies : public ::testing::Test {
 
   TemporaryFolder folder_;
   Prompter prompter_{with_files(folder_)};
+  Conversation conversation_{{{"user", "ab"}}};
   std::vector<std::string> pieces_;
   std::vector<std::pair<Part, int64_t>> told_;
 };
@@ -79,6 +82,14 @@ TEST_F(Replies, StopInTheAnswerButNotInTheReasoning) {
   EXPECT_EQ(reply.answer, "a");
   EXPECT_EQ(reply.stop_string, "bc");
   EXPECT_EQ(reply.tokens.size(), 7);
+}
+
+TEST_F(Replies, KeepAMalformedCallInItsPlace) {
+  conversation_.tools = {Tool{R"({"name": "f"})"}};
+  const Reply reply = read({"a", "<tool_call>", "b", "</tool_call>", "c"});
+  EXPECT_EQ(reply.answer, "ac");
+  EXPECT_THAT(reply.malformed_calls, ElementsAre("b"));
+  EXPECT_EQ(reply.content, "abc");
 }
 
 TEST_F(Replies, SpellTokensWithOffsetsInCharacters) {
