@@ -23,15 +23,14 @@ using hosting::Roster;
 struct Need {
   bool Abilities::* ability;  // null if any model will do
   std::string_view verb;
-  bool present = true;  // otherwise the model must lack the ability
 
   bool met_by(const ModelStatus& status) const {
-    return ability == nullptr || status.abilities.*ability == present;
+    return ability == nullptr || status.abilities.*ability;
   }
 };
 
 constexpr Need kAnyModel{nullptr, "serve"};
-constexpr Need kTokenizing{&Abilities::paints, "tokenize", /*present=*/false};
+constexpr Need kTokenizing{&Abilities::tokenizes, "tokenize"};
 constexpr Need kGenerating{&Abilities::generates, "generate text"};
 constexpr Need kHearing{&Abilities::hears, "take sound"};
 constexpr Need kEmbedding{&Abilities::embeds, "embed"};
@@ -51,9 +50,13 @@ const Roster::Entry& first_that_can(const Roster& roster, const Need& need) {
   refuse_model("this service", need.verb);
 }
 
+const Roster::Entry& entry_for(const Roster& roster, std::string_view name, const Need& need) {
+  return name.empty() ? first_that_can(roster, need) : roster.find(name);
+}
+
 template <typename Kind>
 const Kind& host_for(const Roster& roster, std::string_view name, const Need& need) {
-  const Roster::Entry& entry = name.empty() ? first_that_can(roster, need) : roster.find(name);
+  const Roster::Entry& entry = entry_for(roster, name, need);
   entry.desk->require_ready();
   if (!need.met_by(entry.desk->status())) refuse_model(entry.source.name, need.verb);
   return static_cast<const Kind&>(*entry.host);
@@ -93,7 +96,11 @@ std::vector<ModelStatus> Service::models() const {
 }
 
 ModelStatus Service::model(std::string_view name) const {
-  return (name.empty() ? first_that_can(*roster_, kAnyModel) : roster_->find(name)).desk->status();
+  return entry_for(*roster_, name, kAnyModel).desk->status();
+}
+
+ModelStatus Service::model_for(const GenerationRequest& request) const {
+  return entry_for(*roster_, request.model, kGenerating).desk->status();
 }
 
 MemoryStatus Service::memory() const {

@@ -40,11 +40,13 @@ class Service {
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
 
-  // None of these four waits for inference.
+  // None of these five waits for inference.
   Health health() const;
   std::vector<ModelStatus> models() const;
   /// Of a model in any state.
   ModelStatus model(std::string_view name) const;
+  /// Of the one that `generate` would take.
+  ModelStatus model_for(const GenerationRequest& request) const;
   MemoryStatus memory() const;
 
   /// Until every model is ready or has failed.

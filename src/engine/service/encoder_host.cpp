@@ -118,7 +118,8 @@ void EncoderHost::plan(int64_t memory) {
 void EncoderHost::describe(ModelStatus& status) const {
   const EncoderNetwork& network = embedder_->network();
   status.family = network.family;
-  status.abilities = {.sees = network.towers.vision.has_value(),
+  status.abilities = {.tokenizes = true,
+                      .sees = network.towers.vision.has_value(),
                       .hears = network.towers.audio.has_value(),
                       .embeds = !network.reranker,
                       .reranks = true};

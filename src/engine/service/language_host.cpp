@@ -80,7 +80,8 @@ void LanguageHost::plan(int64_t memory) {
 void LanguageHost::describe(ModelStatus& status) const {
   const Network& network = model_->network();
   status.family = network.family;
-  status.abilities = {.generates = true,
+  status.abilities = {.tokenizes = true,
+                      .generates = true,
                       .chats = chats_,
                       .sees = network.towers.vision.has_value(),
                       .hears = network.towers.audio.has_value()};

@@ -25,6 +25,7 @@ std::string_view to_string(Health health);
 std::string_view to_string(ModelState state);
 
 struct Abilities {
+  bool tokenizes = false;
   bool generates = false;  // continues a text or ids
   bool chats = false;      // has a chat format too
   bool sees = false;       // pictures and video

@@ -274,16 +274,6 @@ class ResponseAnswer final : public BlocksAnswer {
   size_t items_done_ = 0;
 };
 
-/// The name of the model that `Service::generate` takes for `asked`, which may be empty.
-std::string generating_model(const Service& service, std::string_view asked) {
-  if (asked.empty()) {
-    for (const ModelStatus& model : service.models()) {
-      if (model.abilities.generates && model.state != ModelState::failed) return model.name;
-    }
-  }
-  return service.model(asked).name;
-}
-
 }  // namespace
 
 void responses(const Call& call, const Field& body) {
@@ -294,7 +284,7 @@ void responses(const Call& call, const Field& body) {
   } catch (const Error& error) {
     if (error.fault() != Fault::context_overflow || !body["stream"].flag_or(false)) throw;
     // Codex knows an overflow only as a failed response.
-    answer->refuse(generating_model(call.service, request.generation.model),
+    answer->refuse(call.service.model_for(request.generation).name,
                    refusal_of(std::current_exception(), call.request, "input"));
   }
 }
