@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace quern {
 namespace {
@@ -46,16 +47,16 @@ Cost attention_cost(const Graph& graph, const op::Attention& attention, const Ba
           4 * static_cast<double>(scores * graph.values[attention.query].width)};
 }
 
-}  // namespace
-
-Cost cost_of(const Graph& graph, const op::Experts& experts, const Projection& projection,
-             const Batch& batch) {
+Cost part_cost(const Graph& graph, const op::Experts& experts, const Projection& projection,
+               const Batch& batch) {
   const Weight& weight = graph.weights[projection.weight];
   const double rows = rows_of(graph, experts.input, batch);
   const double unused = std::pow(1 - experts.active / static_cast<double>(weight.matrices), rows);
   return {(1 - unused) * static_cast<double>(weight.bytes()),
           rows * experts.active * flops_for_one_row(weight)};
 }
+
+}  // namespace
 
 Cost cost_of(const Graph& graph, const Op& op, const Batch& batch) {
   return std::visit(
@@ -69,13 +70,22 @@ Cost cost_of(const Graph& graph, const Op& op, const Batch& batch) {
                         static_cast<double>(pixels) * flops_for_one_row(weight)};
           },
           [&](const op::Experts& experts) {
-            return cost_of(graph, experts, experts.gate, batch) +
-                   cost_of(graph, experts, experts.up, batch) +
-                   cost_of(graph, experts, experts.down, batch);
+            return part_cost(graph, experts, experts.gate, batch) +
+                   part_cost(graph, experts, experts.up, batch) +
+                   part_cost(graph, experts, experts.down, batch);
           },
           [](const auto&) { return Cost{}; },
       },
       op);
+}
+
+CostOf cost_of_parts(const Graph& graph, const op::Experts& experts,
+                     std::vector<Projection> parts) {
+  return [&graph, &experts, parts = std::move(parts)](const Batch& batch) {
+    Cost cost;
+    for (const Projection& part : parts) cost = cost + part_cost(graph, experts, part, batch);
+    return cost;
+  };
 }
 
 }  // namespace quern

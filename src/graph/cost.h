@@ -1,6 +1,9 @@
 // The least work that an op must do, against which its time is judged.
 #pragma once
 
+#include <functional>
+#include <vector>
+
 #include "graph/batch.h"
 #include "graph/graph.h"
 
@@ -13,11 +16,12 @@ struct Cost {
   Cost operator+(const Cost& other) const { return {bytes + other.bytes, flops + other.flops}; }
 };
 
-/// One projection of an Experts op, if routing is uniform.
-Cost cost_of(const Graph& graph, const op::Experts& experts, const Projection& projection,
-             const Batch& batch);
-
 /// Counts two bytes for each cached number.
 Cost cost_of(const Graph& graph, const Op& op, const Batch& batch);
+
+using CostOf = std::function<Cost(const Batch&)>;
+
+/// Some projections of an Experts op, if routing is uniform. It refers to `graph` and `experts`.
+CostOf cost_of_parts(const Graph& graph, const op::Experts& experts, std::vector<Projection> parts);
 
 }  // namespace quern

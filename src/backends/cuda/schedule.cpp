@@ -49,7 +49,7 @@ void Scheduler::add_pause(const std::string& name) {
                                }});
 }
 
-Scheduler::CostOf Scheduler::op_cost() const {
+CostOf Scheduler::op_cost() const {
   return [&graph = graph_, &op = plan_.ops[op_]](const Batch& batch) {
     return cost_of(graph, op, batch);
   };

@@ -84,7 +84,7 @@ void Scheduler::add_span_attention(AttentionParams params) {
   add(kernel, params, "", attention_cost());
 }
 
-Scheduler::CostOf Scheduler::attention_cost() const {
+CostOf Scheduler::attention_cost() const {
   const double share_of_bf16 =
       1.0 * cache_page_bytes(kQ8Group, workspace_.q8_caches) / cache_page_bytes(kQ8Group, false);
   return [share_of_bf16, in_bf16 = op_cost()](const Batch& batch) {

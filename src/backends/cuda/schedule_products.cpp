@@ -218,14 +218,14 @@ void Scheduler::add_expert_matvecs(const op::Experts& op, const Router& router,
   first.input = operand(op.input);
   first.norm = norm_params(op.norm);
   first.epilogue = up;
-  add_matvec(first, "up", cost_of_parts(op, {op.gate, op.up}));
+  add_matvec(first, "up", cost_of_parts(graph_, op, {op.gate, op.up}));
 
   MatvecParams second =
       matvec_shape(weights_, down_stack(op), rows(op.input), Mode::combine, router);
   second.input = up.destinations[0].output;
   second.epilogue.destinations[0] = {operand(op.output), width(op.output)};
   second.epilogue.residual = operand(op.residual);
-  add_matvec(second, "down", cost_of_parts(op, {op.down}));
+  add_matvec(second, "down", cost_of_parts(graph_, op, {op.down}));
 }
 
 void Scheduler::add_expert_gemms(const op::Experts& op, const Router& router, const Epilogue& up) {
@@ -260,20 +260,11 @@ void Scheduler::add_expert_gemms(const op::Experts& op, const Router& router, co
   add(route, routing, "route");
   add(gather, routing, "gather");
   add_gemm({up_matrix, routing.sorted.data, sorted, routing.blocks, blocks, block_rows, up}, "up",
-           cost_of_parts(op, {op.gate, op.up}));
+           cost_of_parts(graph_, op, {op.gate, op.up}));
   add_gemm({down_matrix, up.destinations[0].output.data, sorted, routing.blocks, blocks, block_rows,
             down},
-           "down", cost_of_parts(op, {op.down}));
+           "down", cost_of_parts(graph_, op, {op.down}));
   add(combine, routing, "combine");
-}
-
-Scheduler::CostOf Scheduler::cost_of_parts(const op::Experts& op,
-                                           std::vector<Projection> parts) const {
-  return [&graph = graph_, &op, parts = std::move(parts)](const Batch& batch) {
-    Cost cost;
-    for (const Projection& part : parts) cost = cost + cost_of(graph, op, part, batch);
-    return cost;
-  };
 }
 
 void Scheduler::add_matvec(MatvecParams params, const std::string& part, CostOf cost) {

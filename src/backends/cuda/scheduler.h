@@ -19,8 +19,6 @@ class Scheduler {
   Schedule run();
 
  private:
-  using CostOf = std::function<Cost(const Batch&)>;
-
   /// A kernel that does nothing but keep the time of what the host does next.
   void add_pause(const std::string& name);
   void cut(Cut::Reason reason, int subject = 0) {
@@ -70,7 +68,6 @@ class Scheduler {
   int invariant_splits(const Matrix& matrix) const;
   int dense_block_rows(const Matrix& matrix, int rows, const Epilogue& epilogue) const;
   int gemm_block_rows(const Matrix& matrix, int rows) const;
-  CostOf cost_of_parts(const op::Experts& op, std::vector<Projection> parts) const;
 
   void add_op(const op::Attention& op);
   bool next_reads_settled_keys() const;

@@ -8,14 +8,6 @@
 namespace quern::vulkan {
 namespace {
 
-CostOf cost_of_parts(const Graph& graph, const op::Experts& op, std::vector<Projection> parts) {
-  return [&graph, &op, parts = std::move(parts)](const Batch& batch) {
-    Cost cost;
-    for (const Projection& part : parts) cost = cost + cost_of(graph, op, part, batch);
-    return cost;
-  };
-}
-
 Product product_of(Scheduler& scheduler, const op::Experts& op, const Stack& stack, Operand source,
                    RowCount rows, Operand result, std::string part) {
   const Graph& graph = scheduler.graph();

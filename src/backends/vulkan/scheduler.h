@@ -1,7 +1,6 @@
 // From a plan's ops to dispatches. Each kind of op has an `add_op(Scheduler&, const op::Kind&)`.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -18,8 +17,6 @@ namespace quern::vulkan {
 
 class WeightStore;
 struct Workspace;
-
-using CostOf = std::function<Cost(const Batch&)>;
 
 struct Task {
   int op = 0;  // in the plan
