@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "chat/toy_formats.h"
+#include "support/errors.h"
 
 namespace quern::testing {
 namespace {
@@ -140,6 +141,14 @@ TEST(Calls, NeedTheTagsTokenWhereThereIsOne) {
   const std::string spelled = R"(<tool_call>{"name": "f", "arguments": {}}</tool_call>)";
   const std::vector<TokenId> bytes(spelled.begin(), spelled.end());
   EXPECT_EQ(parse(ToyFormat(Family::qwen3), with_tools(true), bytes).summary(), "|" + spelled);
+}
+
+TEST(ReasoningTokens, CannotBeCutShortWithoutAClosingTag) {
+  const auto tokenizer = load_tokenizer(
+      GgufVocabulary{.model = "gpt2", .pre = "qwen2", .tokens = {"a", "aa"}, .merges = {"a a"}});
+  const auto format = load_chat_format({.chat_template = "{{ messages[0].content }}"}, *tokenizer);
+  EXPECT_THAT(error_of([&] { format->reasoning_exit({}); }),
+              ::testing::HasSubstr("cannot spell </think>"));
 }
 
 TEST(ReasoningTokens, FollowATagThatAnyAmountOfSpaceFollows) {

@@ -70,6 +70,13 @@ TEST_F(Harmony, DeclaresWhatTheLibraryWouldCallAny) {
               HasSubstr(R"(a?: any[] | 1 | "x" | 2 | null,)"));
 }
 
+TEST_F(Harmony, OnlyTextsNameWhatIsRequired) {
+  const Tool tool{R"({"name": "f", "parameters": {"type": "object", "required": [1, null, "b"],
+      "properties": {"1": {"type": "string"}, "": {"type": "string"}, "b": {"type": "string"}}}})"};
+  EXPECT_THAT(prompt({.messages = {{"user", "Hi"}}, .tools = {tool}}),
+              HasSubstr("\n1?: string,\n?: string,\nb: string,\n"));
+}
+
 TEST_F(Harmony, ReferencesCannotMultiplyALongDefinition) {
   Json parameters = {{"type", "object"}, {"$defs", {{"A", {{"const", std::string(20'000, 'a')}}}}}};
   for (int i = 0; i < 500; ++i) parameters["properties"][std::to_string(i)]["$ref"] = "#/$defs/A";

@@ -92,6 +92,12 @@ TEST(Corpus, ATableKeepsItsEmptyCellsAndQuotedBreaks) {
   EXPECT_THAT(reading.notes, ElementsAre(HasSubstr("line 5 of"), HasSubstr("line 6 of")));
 }
 
+// Folding its case would take minutes.
+TEST(Corpus, AColumnsNameMayBeAnyRunOfCombiningMarks) {
+  const std::string name = "a" + repeated("\u0301\u0316", 500'000);
+  EXPECT_THAT(read({"a.csv", name + ",Text\n1,b\n"}).texts, ElementsAre("b"));
+}
+
 TEST(Corpus, BlocksMayEndAnywhere) {
   constexpr size_t kRows = 30'000;
   for (size_t shift = 0; shift < 6; ++shift) {

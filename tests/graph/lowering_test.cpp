@@ -210,6 +210,16 @@ TEST(Lowering, NamesAnOpThatTheBackendLacks) {
             "the chooser backend cannot run this model's experts: it has no such kernel");
 }
 
+TEST(Trace, RefusesBoundsOnExperts) {
+  Graph graph;
+  const Tensor x = embed(graph, zeros(10, 32));
+  const Dense bounded{.weight = zeros(32, 16, 4), .bounds = {-1, 1}};
+  EXPECT_THAT(error_of([&] {
+                experts(x, project(x, 4), {{zeros(16, 32, 4)}, {zeros(16, 32, 4)}, bounded, 2});
+              }),
+              ::testing::HasSubstr("experts have no bounds"));
+}
+
 TEST(Trace, ChecksShapes) {
   Graph graph;
   const Tensor x = embed(graph, zeros(10, 32));
