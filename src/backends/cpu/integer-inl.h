@@ -17,8 +17,14 @@ namespace quern::cpu::HWY_NAMESPACE {
 
 constexpr int kIntegerTile = kHas32Registers ? 6 : 4;
 
-/// With eight pages an Ice Lake core reads 18 GB/s where it would read 13. Zen is fastest with one.
-using WeightsAhead = ReadAhead<kLanes == 16 ? 8 : 1>;
+/// That way an Ice Lake core reads 18 GB/s where it would read 13, but Zen 5 loses a fifth.
+inline bool reads_pages_side_by_side() {
+#if HWY_ARCH_X86
+  return kLanes == 16 && !__builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
 
 /// Keeps the compiler from regrouping a chain of integer sums into a tree, which spills.
 HWY_INLINE Ints pinned(Ints sum) {
@@ -79,9 +85,8 @@ struct IntegerProduct {
 
   template <int kTokens>
   static HWY_NOINLINE void run(const uint8_t* codes, const ChunkScales<kHasOffset>& scales,
-                               const Run* tile, int width, float* memory,
-                               WeightsAhead& shared_ahead) {
-    WeightsAhead ahead = shared_ahead;
+                               const Run* tile, int width, float* memory, ReadAhead& shared_ahead) {
+    ReadAhead ahead = shared_ahead;
     TileSums<kTokens> sums(memory, kPanelRows);
     for (int first = 0; first < width; first += kRun) {
       ahead.step();
@@ -170,7 +175,7 @@ struct IntegerFormat {
     for (int first = 0; first < layout.columns; first += kChunk) {
       const int width = layout.chunk_width(first);
       const int bytes = layout.chunk_bytes(width);
-      WeightsAhead ahead(chunk, bytes, tiles * width / kRun);
+      ReadAhead ahead(chunk, bytes, tiles * width / kRun, reads_pages_side_by_side());
       scales.read(layout, chunk, width);
       const uint8_t* codes = std::exchange(chunk, chunk + bytes);
       if (tokens == 1) {
