@@ -142,26 +142,32 @@ void HostExecutor::sample(int plan, const Batch& batch) {
 double measure_host_bandwidth(int threads) {
   constexpr size_t kWords = size_t{48} << 20;  // 384 MiB
   constexpr size_t kWordsInLine = 8;
-  constexpr size_t kStreams = 16;  // one stream does not keep a core's prefetchers busy
-  constexpr size_t kWordsAhead = 128;
-  const PageBuffer buffer((kWords + kWordsAhead) * sizeof(uint64_t));
-  std::fill_n(buffer.data<uint64_t>(), kWords, 1);
-  const size_t stream_words = kWords / threads / kStreams;
-  std::atomic<uint64_t> total = 0;  // keeps the reads from being optimized away
-  const auto read_share = [&](int64_t share, int) {
-    const uint64_t* first = buffer.data<uint64_t>() + share * kStreams * stream_words;
-    uint64_t sum = 0;
-    for (size_t word = 0; word < stream_words; word += kWordsInLine) {
-      for (size_t stream = 0; stream < kStreams; ++stream) {
-        const uint64_t* line = first + stream * stream_words + word;
-        __builtin_prefetch(line + kWordsAhead);
-        sum += *line;
-      }
-    }
-    total += sum;
+  struct Walk {
+    size_t streams;  // of each thread
+    size_t words_ahead;
   };
+  // One stream does not keep Ice Lake's prefetchers busy, and many get in the way of Zen's.
+  constexpr Walk kMany{16, 128};
+  constexpr Walk kOne{1, 512};
+  const PageBuffer buffer((kWords + kOne.words_ahead) * sizeof(uint64_t));
+  std::fill_n(buffer.data<uint64_t>(), kWords, 1);
+  std::atomic<uint64_t> total = 0;  // keeps the reads from being optimized away
   double best = 0;
-  for (int pass = 0; pass < 5; ++pass) {
+  for (int pass = 0; pass < 10; ++pass) {
+    const Walk walk = pass % 2 == 0 ? kMany : kOne;
+    const size_t stream_words = kWords / threads / walk.streams;
+    const auto read_share = [&](int64_t share, int) {
+      const uint64_t* first = buffer.data<uint64_t>() + share * walk.streams * stream_words;
+      uint64_t sum = 0;
+      for (size_t word = 0; word < stream_words; word += kWordsInLine) {
+        for (size_t stream = 0; stream < walk.streams; ++stream) {
+          const uint64_t* line = first + stream * stream_words + word;
+          __builtin_prefetch(line + walk.words_ahead);
+          sum += *line;
+        }
+      }
+      total += sum;
+    };
     best = std::max(best, sizeof(uint64_t) * kWords /
                               seconds_of([&] { parallel_for(threads, threads, read_share); }));
   }
