@@ -96,10 +96,12 @@ void add_matvec(Scheduler& scheduler, const Product& product, const MatvecExtras
   }
   if (extras.sum) params.sum = input_sum(scheduler, *extras.sum);
   if (combines) params.combined_bias = std::exchange(params.epilogue.bias, nullptr);
+  const Operand input = extras.sum ? params.sum.right : params.source;
   scheduler.add({integers ? "integer_matvec" : "matvec", threads,
-                 product.constants(constants(extras.mode, lines, blocks, slices, ahead,
-                                             extras.norm.has_value(), extras.sum.has_value(),
-                                             columns % kBlockColumns != 0))},
+                 product.constants(
+                     constants(extras.mode, lines, blocks, slices, ahead, extras.norm.has_value(),
+                               extras.sum.has_value(), columns % kBlockColumns != 0, input.f32,
+                               params.sum.left.f32, extras.sum && extras.sum->right_norm))},
                 grid, params, product.part, product.cost);
 }
 

@@ -31,12 +31,27 @@ Outlet outlet_of(uint matrix_row, uint earlier_rows) {
   return outlet;
 }
 
-// Apart from `finish`, so that it can be asked for early.
+bool has_other() { return kGate != kGatedByPairs && params.epilogue.other.data != 0; }
+
+uint other_index(Outlet outlet, uint row) {
+  return row * params.epilogue.other_width + params.epilogue.other_column + outlet.column;
+}
+
 vec4 load_other(Outlet outlet, uint row) {
-  if (kGate == kGatedByPairs || params.epilogue.other.data == 0) return vec4(0);
-  const uint index =
-      row * params.epilogue.other_width + params.epilogue.other_column + outlet.column;
-  return load_quad(params.epilogue.other, index, outlet.width - outlet.column, kRaggedResults);
+  if (!has_other()) return vec4(0);
+  return load_quad(params.epilogue.other, other_index(outlet, row), outlet.width - outlet.column,
+                   kRaggedResults);
+}
+
+// The same in two halves. The first does no arithmetic on what it loads, so it need not wait.
+uvec4 fetch_other(Outlet outlet, uint row) {
+  if (kRaggedResults || !has_other()) return floatBitsToUint(load_other(outlet, row));
+  const Operand other = params.epilogue.other;
+  const uint pair = other_index(outlet, row) / (other.f32 ? 2 : 4);
+  return uvec4(ConstUvec2s(other.data).at[pair], ConstUvec2s(other.data).at[pair + uint(other.f32)]);
+}
+vec4 widened_other(uvec4 bits) {
+  return kRaggedResults || params.epilogue.other.f32 ? uintBitsToFloat(bits) : unpack_bf16(bits.xy);
 }
 
 float finish_pair(Outlet outlet, vec2 pair) {

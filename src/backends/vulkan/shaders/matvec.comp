@@ -21,6 +21,10 @@ layout(constant_id = 13) const uint kAhead = 1;   // pieces that a thread asks f
 layout(constant_id = 14) const bool kNormed = false;
 layout(constant_id = 15) const bool kSummed = false;
 layout(constant_id = 16) const bool kRaggedInput = false;
+// Loads behind branches would each wait for the one before, so these are constants too.
+layout(constant_id = 17) const bool kF32Input = false;  // in a sum, its right side
+layout(constant_id = 18) const bool kF32Left = false;
+layout(constant_id = 19) const bool kRightNormed = false;
 
 // Subgroups are full, so this numbers the threads in a way that shuffles can rely on.
 #define lane_id (gl_SubgroupID * kSubgroupSize + gl_SubgroupInvocationID)
@@ -142,11 +146,11 @@ void main() {
   result_row += finished_line;
   bool finishes = finished_line < kRows && (kMode != kDense || finished_line < rows);
   Outlet outlet;
-  vec4 other;
+  uvec4 other;
   if (finishes) {
     outlet = outlet_of(first_row + lane_id % (kMatrixRows / 4) * 4, earlier_rows);
     finishes = is_open(outlet);
-    if (finishes) other = load_other(outlet, result_row);
+    if (finishes) other = fetch_other(outlet, result_row);
   }
 
   const Address tile = tile_of(matrix, choice.expert, first_row + own_row);
@@ -157,5 +161,6 @@ void main() {
   if (kNormed) share_squares();
   barrier();
   if (!finishes) return;
-  finish(outlet, result_row, total_of(lane_id) * (kNormed ? norm_factor(finished_line) : 1), other);
+  finish(outlet, result_row, total_of(lane_id) * (kNormed ? norm_factor(finished_line) : 1),
+         widened_other(other));
 }

@@ -15,7 +15,7 @@ struct Unpacked {
 };
 
 // Magnitudes are compared as integers, so that a NaN reaches the scale.
-void put_quad(uint block, vec4 quad) {
+void put_quad(uint block, vec4 quad, bool exists) {
   const uvec4 magnitudes = floatBitsToUint(quad) & 0x7fffffffu;
   uint peak = max(max(magnitudes.x, magnitudes.y), max(magnitudes.z, magnitudes.w));
   [[unroll]] for (uint apart = 1; apart < 4; apart *= 2)
@@ -25,7 +25,7 @@ void put_quad(uint block, vec4 quad) {
   const uint word = pack32(u8vec4(floatBitsToUint(quad / max(scale, 1e-37) + 12582912.0)));
   const uvec4 words = uvec4(word, subgroupShuffleXor(word, 1), subgroupShuffleXor(word, 2),
                             subgroupShuffleXor(word, 3));
-  if (lane_id % 4 != 0) return;
+  if (lane_id % 4 != 0 || !exists) return;
   int total = 0;
   [[unroll]] for (uint i = 0; i < 4; ++i) total += dotPacked4x8EXT(int(words[i]), 0x01010101);
   staged[block] = words;
@@ -63,7 +63,9 @@ struct Unpacked {
   vec4 weights[kRun / 4];
 };
 
-void put_quad(uint block, vec4 quad) { staged[block * 4 + lane_id % 4] = quad; }
+void put_quad(uint block, vec4 quad, bool exists) {
+  if (exists) staged[block * 4 + lane_id % 4] = quad;
+}
 
 Unpacked unpack(Piece piece) {
   const Scales scales = scales_of(piece);
@@ -93,59 +95,60 @@ const uint kOwnQuads = (kBlocks * kLineLanes + kThreads - 1) / kThreads;
 const uint kAtOnce = kSummed ? 1 : kOwnQuads < 4 ? kOwnQuads : 4;
 
 // Zeros past the end of the row.
-vec4 load_columns(Operand from, uint row, uint column) {
+vec4 load_columns(Address from, bool f32, uint row, uint column) {
   const int columns = params.matrix.columns;
-  return load_quad(from, row * columns + column, columns - int(column), kRaggedInput);
-}
-vec4 load_gains(Address gain, uint column) { return load_columns(Operand(gain, true), 0, column); }
-
-float right_norm_factor() {
-  if (params.sum.gain == 0) return 1;
-  float total = 0;
-  for (uint column = lane_id * 4; column < params.matrix.columns; column += kThreads * 4) {
-    const vec4 quad = load_columns(params.sum.right, 0, column);
-    total += dot(quad, quad);
-  }
-  return inversesqrt(workgroup_sum(total) / params.matrix.columns + params.sum.epsilon);
+  return load_quad(Operand(from, f32), row * columns + column, columns - int(column), kRaggedInput);
 }
 
 // What a staged quad is made from.
 struct Terms {
-  vec4 value;  // in a sum, the right side with its gain
+  vec4 value;  // in a sum, the right side
+  vec4 right_gain;
   vec4 left;
   vec4 gain;
 };
 
 Terms load_terms(uint first_line, uint line, uint column) {
-  Terms terms = Terms(vec4(0), vec4(0), vec4(1));
-  if (kNormed) terms.gain = load_gains(params.gain, column);
+  Terms terms = Terms(vec4(0), vec4(1), vec4(0), vec4(1));
+  if (kNormed) terms.gain = load_columns(params.gain, true, 0, column);
+  if (kRightNormed) terms.right_gain = load_columns(params.sum.gain, true, 0, column);
   if (kSummed) {
-    terms.left = load_columns(params.sum.left, 0, column);
-    terms.value = load_columns(params.sum.right, 0, column);
-    if (params.sum.gain != 0) terms.value *= load_gains(params.sum.gain, column);
+    terms.left = load_columns(params.sum.left.data, kF32Left, 0, column);
+    terms.value = load_columns(params.sum.right.data, kF32Input, 0, column);
   } else {
     const uint row = kMode == kDense ? min(line, params.rows.capacity - 1) : first_line + line;
-    terms.value = load_columns(params.source, row, column);
+    terms.value = load_columns(params.source.data, kF32Input, row, column);
   }
   return terms;
 }
 
+// `total` has the squares of a thread's columns before `unseen`.
+float right_norm_factor(float total, uint unseen) {
+  for (uint column = unseen + lane_id * 4; column < params.matrix.columns; column += kThreads * 4) {
+    const vec4 quad = load_columns(params.sum.right.data, kF32Input, 0, column);
+    total += dot(quad, quad);
+  }
+  return inversesqrt(workgroup_sum(total) / params.matrix.columns + params.sum.epsilon);
+}
+
+float right_factor = 1;
+
 // The first workgroup keeps a sum for later ops.
-vec4 quad_of(Terms terms, uint column, float right_factor) {
+vec4 quad_of(Terms terms, uint column, bool exists) {
   vec4 quad = terms.value;
   if (kSummed) {
-    quad = params.sum.factor * (terms.left + quad * right_factor);
-    if (group_id.x == 0)
+    quad = params.sum.factor * (terms.left + quad * terms.right_gain * right_factor);
+    if (group_id.x == 0 && exists)
       store_quad(params.source, column, params.matrix.columns - int(column), kRaggedInput, quad);
   }
-  if (kNormed) squares += dot(quad, quad);
+  if (kNormed) squares += exists ? dot(quad, quad) : 0;
   return quad * terms.gain;
 }
 
-// Stages columns [first, end) of the input's rows from `first_line` on.
+// Stages columns [first, end) of the input's rows from `first_line` on. Threads past the end load
+// and compute too, so that no branch comes between their loads.
 void stage(uint first_line, uint first, uint end) {
   const uint items = ceil_div(end - first, 16) * kLineLanes;
-  float right_factor = 1;
   for (uint start = 0; start < items; start += kAtOnce * kThreads) {
     Terms terms[kAtOnce];
     [[unroll]] for (uint i = 0; i < kAtOnce; ++i) {
@@ -153,13 +156,15 @@ void stage(uint first_line, uint first, uint end) {
       terms[i] = load_terms(first_line, item / 4 % kLines,
                             first + item / kLineLanes * 16 + item % 4 * 4);
     }
-    if (kSummed && start == 0) right_factor = right_norm_factor();
+    if (kRightNormed && first + start == 0) {
+      right_factor = right_norm_factor(lane_id < items ? dot(terms[0].value, terms[0].value) : 0,
+                                       4 * min(items, kThreads));
+    }
     [[unroll]] for (uint i = 0; i < kAtOnce; ++i) {
       const uint item = start + i * kThreads + lane_id;
-      if (item >= items) break;
       const uint block = item / kLineLanes;
       put_quad(item / 4 % kLines * kBlocks + block,
-               quad_of(terms[i], first + block * 16 + item % 4 * 4, right_factor));
+               quad_of(terms[i], first + block * 16 + item % 4 * 4, item < items), item < items);
     }
   }
 }

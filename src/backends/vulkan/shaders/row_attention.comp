@@ -253,9 +253,9 @@ void join_splits() {
 
 void main() {
   if (!find_work()) return;
-  start_sums();
   fetch_keys(work.first_key);
   fetch_values(work.first_key);
+  start_sums();
   if (thread_rank < kHeads) references[thread_rank] = sortable(kNoReference);
   prepare_heads();
   for (int start = work.first_key; start <= work.last_key; start += int(kTileKeys)) {
