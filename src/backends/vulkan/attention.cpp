@@ -145,12 +145,6 @@ int heads_in_workgroup(int group, int head) {
   return heads;
 }
 
-// Each tile waits for memory once, and holds few keys if heads are wide. Twice the threads leave
-// registers for four heads.
-int row_threads(const Device& device, int head, int heads) {
-  return head >= 256 && heads <= 4 && device.most_threads >= 2 * kThreads ? 2 * kThreads : kThreads;
-}
-
 // Enough to fill the device, if the window can give each something to do.
 int choose_splits(const Device& device, const AttentionParams& params, int heads, int tile_keys) {
   if (device.batch_invariant) return 1;
@@ -168,14 +162,13 @@ void add_row_attention(Scheduler& scheduler, AttentionParams params) {
   const int head = padded(params.head_size);
   const int heads = heads_in_workgroup(params.group, head);
   const int lanes = head / (4 * kChunk);
-  const int threads = row_threads(scheduler.device(), head, heads);
-  params.splits = choose_splits(scheduler.device(), params, heads, threads / lanes);
+  params.splits = choose_splits(scheduler.device(), params, heads, kThreads / lanes);
   if (params.splits > 1) {
     const int64_t parts = int64_t{queries.rows.capacity} * queries.heads * params.splits;
     params.partials = scheduler.scratch<float>(parts * head);
     params.log_totals = scheduler.scratch<float>(parts);
   }
-  scheduler.add({"row_attention", threads,
+  scheduler.add({"row_attention", kThreads,
                  constants(head, has_f32_input(params), heads, lanes, decodes, appends,
                            params.relative_keys != nullptr)},
                 {params.splits, queries.heads / heads, queries.rows.capacity}, params, "",
