@@ -5,8 +5,8 @@ quern_library(graph
   fusion.cpp
   graph.cpp
   host_executor.cpp
+  host_sampler.cpp
   ops.cpp
   program.cpp
-  sampling.cpp
   trace.cpp
   USES quern_base)

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/backend.h"
+#include "graph/host_sampler.h"
 
 namespace quern {
 

@@ -4,8 +4,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <span>
-#include <vector>
 
 #include "base/numeric.h"
 
@@ -62,11 +60,14 @@ inline uint64_t draw_key(uint64_t seed, int position) {
   return mix_bits(mix_bits(seed) + static_cast<uint64_t>(position));
 }
 
+QUERN_SHARED uint32_t token_bits(uint64_t key, int token) {
+  return static_cast<uint32_t>(
+      mix_bits(key + 0x9e3779b97f4a7c15ULL * static_cast<uint64_t>(token)) >> 32);
+}
+
 /// Uniform in (0, 1), with 32 bits of resolution near 0, where it decides the rare tokens.
 QUERN_SHARED float token_uniform(uint64_t key, int token) {
-  const auto bits = static_cast<uint32_t>(
-      mix_bits(key + 0x9e3779b97f4a7c15ULL * static_cast<uint64_t>(token)) >> 32);
-  return fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+  return fminf((static_cast<float>(token_bits(key, token)) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
 }
 
 /// A logit plus Gumbel noise: the token with the highest score is a fair draw from the softmax.
@@ -87,18 +88,5 @@ QUERN_SHARED float adjusted(float logit, const Adjustment& adjustment) {
 QUERN_SHARED float min_p_floor(const Draw& draw, float largest) {
   return draw.min_p > 0 ? largest + draw.temperature * logf(draw.min_p) : -INFINITY;
 }
-
-/// Draws on the host.
-class HostSampler {
- public:
-  /// Changes `logits` in place. `adjustments` and `masks` are the batch's whole lists.
-  int32_t draw(std::span<float> logits, const Draw& draw, std::span<const Adjustment> adjustments,
-               std::span<const uint32_t> masks = {});
-
- private:
-  float lowest_allowed(std::span<const float> logits, const Draw& draw, float largest);
-
-  std::vector<float> candidates_;
-};
 
 }  // namespace quern

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "conformance/device.h"
+#include "graph/host_sampler.h"
 
 namespace quern::conformance {
 namespace {

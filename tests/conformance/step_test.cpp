@@ -10,6 +10,7 @@
 #include "base/mapped_file.h"
 #include "conformance/device.h"
 #include "conformance/networks.h"
+#include "graph/host_sampler.h"
 #include "support/files.h"
 
 namespace quern::conformance {

@@ -1,1 +1,1 @@
-quern_test(graph lowering_test.cpp sampling_test.cpp USES quern_graph)
+quern_test(graph host_sampler_test.cpp lowering_test.cpp USES quern_graph)
