@@ -28,9 +28,8 @@ void Conformance::SetUp() {
     if (!testing::may_be_missing(GetParam())) throw;
     GTEST_SKIP() << error.what();
   }
-  const std::string_view file = ::testing::UnitTest::GetInstance()->current_test_info()->file();
   if (GetParam() == "vulkan_plain" && backend_->description().starts_with("llvmpipe") &&
-      !file.ends_with("matrix_test.cpp"))
+      !covers_quantized_products())
     GTEST_SKIP() << "on lavapipe, the paths differ only in products with quantized weights";
 }
 

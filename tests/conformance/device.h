@@ -17,6 +17,8 @@ std::vector<std::string> devices();
 class Conformance : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
+  /// Only there do Vulkan's two paths differ on lavapipe, which has no cooperative matrices.
+  virtual bool covers_quantized_products() const { return false; }
   /// Opens the device again, with other options.
   void open(const BackendOptions& options);
 

@@ -8,6 +8,13 @@
 namespace quern::conformance {
 namespace {
 
+class MatrixConformance : public Conformance {
+  bool covers_quantized_products() const override { return true; }
+};
+
+INSTANTIATE_TEST_SUITE_P(, MatrixConformance, ::testing::ValuesIn(devices()),
+                         [](const auto& device) { return device.param; });
+
 constexpr Glu kClamped{.sharpness = 1.702F, .limit = 1, .up_offset = 1};
 
 const std::vector<Size> kFewSizes = {{1, true}, {3, true}, {9}, {65}};
@@ -37,7 +44,7 @@ std::vector<Weight> views(Random& random, const Encoding& encoding, int rows, in
   return weights;
 }
 
-TEST_P(Conformance, EmbedOfEveryEncoding) {
+TEST_P(MatrixConformance, EmbedOfEveryEncoding) {
   for (const Encoding& encoding : every_encoding()) {
     Scenario scenario(37);
     embed(scenario.graph, scenario.random.matrix(encoding, 37, fit(encoding, 288)));
@@ -46,7 +53,7 @@ TEST_P(Conformance, EmbedOfEveryEncoding) {
   }
 }
 
-TEST_P(Conformance, LinearOfEveryEncoding) {
+TEST_P(MatrixConformance, LinearOfEveryEncoding) {
   for (const Encoding& encoding : every_encoding()) {
     Scenario scenario;
     const int columns = fit(encoding, 608);
@@ -56,7 +63,7 @@ TEST_P(Conformance, LinearOfEveryEncoding) {
   }
 }
 
-TEST_P(Conformance, StridedAndPairedViews) {
+TEST_P(MatrixConformance, StridedAndPairedViews) {
   for (const Encoding& encoding :
        {kBf16, {Type::f32}, {Type::q8_0}, {Type::q4_k}, {Type::mxfp4}, kMlx4}) {
     Random random;
@@ -71,7 +78,7 @@ TEST_P(Conformance, StridedAndPairedViews) {
   }
 }
 
-TEST_P(Conformance, F32IsKeptOnRequest) {
+TEST_P(MatrixConformance, F32IsKeptOnRequest) {
   open({.threads = 2, .keep_f32 = true});
   Scenario scenario;
   embed(scenario.graph, scenario.random.matrix({Type::f32}, 199, 72));
@@ -83,7 +90,7 @@ TEST_P(Conformance, F32IsKeptOnRequest) {
   expect_conforms(scenario);
 }
 
-TEST_P(Conformance, LinearOfAwkwardShapes) {
+TEST_P(MatrixConformance, LinearOfAwkwardShapes) {
   const std::vector<std::pair<int, int>> shapes = {{1, 32},   {1, 2880},  {17, 72},  {17, 2880},
                                                    {100, 96}, {1000, 32}, {64, 9216}};
   for (const Encoding& encoding :
@@ -98,7 +105,7 @@ TEST_P(Conformance, LinearOfAwkwardShapes) {
   }
 }
 
-TEST_P(Conformance, LinearOfAwkwardTokenCounts) {
+TEST_P(MatrixConformance, LinearOfAwkwardTokenCounts) {
   for (const Encoding& encoding : {kBf16, {Type::q8_0}, {Type::q4_k}, {Type::mxfp4_gguf}}) {
     Scenario scenario;
     linear(scenario.input(256), scenario.layer(encoding, 136, 256, true));
@@ -108,7 +115,7 @@ TEST_P(Conformance, LinearOfAwkwardTokenCounts) {
   }
 }
 
-TEST_P(Conformance, LinearOfAModelsWidth) {
+TEST_P(MatrixConformance, LinearOfAModelsWidth) {
   for (const Encoding& encoding : {kBf16, {Type::q8_0}}) {
     Scenario scenario;
     linear(scenario.normed(scenario.input(2880), 2880), scenario.layer(encoding, 1000, 2880, true));
@@ -157,7 +164,7 @@ class Forms {
   bool biased_;
 };
 
-TEST_P(Conformance, JoinedGatedNormedAndResidualLinears) {
+TEST_P(MatrixConformance, JoinedGatedNormedAndResidualLinears) {
   bool biased = false;
   for (const Encoding& encoding : {kBf16, {Type::q8_0}, {Type::q4_k}, {Type::mxfp4}, kMlx4}) {
     biased = !biased;
@@ -174,7 +181,7 @@ TEST_P(Conformance, JoinedGatedNormedAndResidualLinears) {
   }
 }
 
-TEST_P(Conformance, LinearsOfOneInputInDifferentEncodings) {
+TEST_P(MatrixConformance, LinearsOfOneInputInDifferentEncodings) {
   for (const Encoding& other : {Encoding{Type::q6_k}, kBf16}) {
     Scenario scenario;
     Forms(scenario, {Type::q4_k}, true, false).joined(other);
@@ -186,7 +193,7 @@ TEST_P(Conformance, LinearsOfOneInputInDifferentEncodings) {
   }
 }
 
-TEST_P(Conformance, OneWrongWeightIsNoticed) {
+TEST_P(MatrixConformance, OneWrongWeightIsNoticed) {
   constexpr int kColumns = 2880;
   const auto trace = [](Scenario& scenario, float error) {
     std::vector<float> weights = unpack(scenario.random.matrix(kBf16, 17, kColumns));
@@ -251,7 +258,7 @@ void trace(Scenario& scenario, const Mixture& mixture) {
   }
 }
 
-TEST_P(Conformance, Experts) {
+TEST_P(MatrixConformance, Experts) {
   const std::vector<Mixture> mixtures = {{{Type::mxfp4}, 32, 4, 288, 160, true, true},
                                          {{Type::mxfp4_gguf}, 128, 4, 96, 64, true},
                                          {{Type::mxfp4}, 4, 1, 2880, 96, false, true},
@@ -269,7 +276,7 @@ TEST_P(Conformance, Experts) {
   }
 }
 
-TEST_P(Conformance, ExpertsOfManyTokens) {
+TEST_P(MatrixConformance, ExpertsOfManyTokens) {
   for (const Encoding& encoding : {Encoding{Type::mxfp4}, kBf16}) {
     Scenario scenario;
     trace(scenario, {encoding, 32, 4, 128, 96, true, true});
@@ -278,14 +285,14 @@ TEST_P(Conformance, ExpertsOfManyTokens) {
   }
 }
 
-TEST_P(Conformance, ExpertsOfAModelsSize) {
+TEST_P(MatrixConformance, ExpertsOfAModelsSize) {
   Scenario scenario;
   trace(scenario, {{Type::mxfp4_gguf}, 4, 2, 2880, 2880, true, true});
   scenario.add_steps({{1, true}, {33}});
   expect_conforms(scenario);
 }
 
-TEST_P(Conformance, ExpertsInDifferentEncodings) {
+TEST_P(MatrixConformance, ExpertsInDifferentEncodings) {
   Scenario scenario;
   const auto layer = [&](Type type) { return scenario.layer({type}, 256, 256, false, 4); };
   const Tensor x = scenario.input(256);
@@ -295,7 +302,7 @@ TEST_P(Conformance, ExpertsInDifferentEncodings) {
   expect_conforms(scenario);
 }
 
-TEST_P(Conformance, ExpertsWithGeluAndScales) {
+TEST_P(MatrixConformance, ExpertsWithGeluAndScales) {
   Scenario scenario;
   const auto layer = [&] { return scenario.layer({Type::q4_0}, 96, 96, false, 16); };
   const Tensor x = scenario.input(96);
@@ -306,7 +313,7 @@ TEST_P(Conformance, ExpertsWithGeluAndScales) {
 }
 
 // CUDA keeps gate and up as one matrix.
-TEST_P(Conformance, ExpertsWithGateAndUpInDifferentEncodingsConformOrAreRefused) {
+TEST_P(MatrixConformance, ExpertsWithGateAndUpInDifferentEncodingsConformOrAreRefused) {
   Scenario scenario;
   const auto layer = [&](Type type) { return scenario.layer({type}, 256, 256, false, 4); };
   const Tensor x = scenario.input(256);
@@ -318,7 +325,7 @@ TEST_P(Conformance, ExpertsWithGateAndUpInDifferentEncodingsConformOrAreRefused)
   EXPECT_NE(error.find("is Q4_K but"), std::string::npos) << error;
 }
 
-TEST_P(Conformance, ExpertsScoredByARouter) {
+TEST_P(MatrixConformance, ExpertsScoredByARouter) {
   Scenario scenario;
   const Tensor stream = scenario.input(160);
   const Tensor x = scenario.normed(stream, 160);
