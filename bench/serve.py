@@ -42,15 +42,18 @@ def serving(quern: str, arguments: Sequence[str]) -> Iterator[int]:
         sys.exit(f"the server ended with {server.returncode}")
 
 
-def get(port: int, path: str) -> str:
+def fetch(port: int, path: str, body: dict[str, Any] | None = None) -> str:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{LOOPBACK}:{port}{path}", timeout=PATIENCE) as reply:
+    data = None if body is None else json.dumps(body).encode()
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(f"http://{LOOPBACK}:{port}{path}", data, headers)
+    with direct.open(request, timeout=PATIENCE) as reply:
         return str(reply.read().decode())
 
 
 def is_healthy(port: int) -> bool:
     try:
-        return bool(get(port, "/health"))
+        return bool(fetch(port, "/health"))
     except (urllib.error.URLError, ConnectionError):
         return False
 
@@ -199,6 +202,10 @@ def json_of(*command: object) -> Any:
     return json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
 
 
+def vocabulary_of(quern: str, model: str) -> int:
+    return int(json_of(quern, "inspect", model, "--device", "cpu")["vocabulary"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__,
@@ -215,7 +222,7 @@ def main() -> None:
     args, shared = parser.parse_known_args()
 
     counts = [int(count) for count in args.streams.split(",")]
-    vocabulary = json_of(args.quern, "inspect", args.model, "--device", "cpu")["vocabulary"]
+    vocabulary = vocabulary_of(args.quern, args.model)
     results = []
     options = [args.model, "--no-prefix-cache", "--streams", str(max(counts)), *shared]
     with serving(args.quern, options) as port:

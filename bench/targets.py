@@ -60,6 +60,7 @@ WORKLOADS = {
     "vae-ms": picture("vae_ms"),
     "image-seconds": picture("picture_seconds"),
     "image-fp8-step-ms": picture("image_step_ms", "--fp8"),
+    "image-11g-step-ms": picture("image_step_ms", "--quantize q8 --memory 11G"),
 }
 WORKLOADS |= {
     f"vulkan-{key}": replace(WORKLOADS[key], device="vulkan")

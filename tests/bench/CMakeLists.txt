@@ -1,4 +1,6 @@
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(Python3_FOUND)
   add_test(NAME CpuBenchmark COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/test_cpu.py)
+  add_test(NAME TimingScripts COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/test_timings.py)
+  set_tests_properties(TimingScripts PROPERTIES ENVIRONMENT QUERN=$<TARGET_FILE:quern>)
 endif()

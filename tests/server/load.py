@@ -23,7 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "bench"))
 
-from serve import LOOPBACK, PATIENCE, get, serving  # noqa: E402
+from serve import LOOPBACK, PATIENCE, fetch, serving  # noqa: E402
 
 DECODER, EMBEDDER = "gemma4-e", "bert"
 CONTEXT = 512
@@ -197,7 +197,7 @@ class Client:
 def metrics(port):
     """Each metric, summed over its labels."""
     sums = collections.Counter()
-    for line in get(port, "/metrics").splitlines():
+    for line in fetch(port, "/metrics").splitlines():
         if not line.startswith("#"):
             name, value = line.rsplit(" ", 1)
             sums[name.partition("{")[0].removeprefix("quern_")] += float(value)
