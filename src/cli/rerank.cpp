@@ -86,7 +86,8 @@ std::vector<Document> rank_file(const RerankCommand& command, const std::string&
 
 void print_result(Document document, bool json) {
   if (!json) {
-    std::ranges::replace_if(document.text, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+    const auto is_separator = [](char c) { return c == '\n' || c == '\r' || c == '\t'; };
+    std::ranges::replace_if(document.text, is_separator, ' ');
     return print_line(fmt::format("{:.6f}\t{}\t{}", document.score, document.index, document.text));
   }
   JsonObject object;

@@ -108,6 +108,7 @@ TEST_F(Tools, BadDeclarationsAreRefused) {
       {R"([{"name": "f"}, 3])", "tools.json, tool 2: expected a function"},
       {R"([{"function": {"name": ""}}])", "tool 1: expected a function"},
       {R"([{"name": "f g"}])", "cannot hold spaces"},
+      {R"([{"name": "f\\g"}])", "backslashes"},
       {R"([{"name": "f", "parameters": []}])", "JSON schema"},
       {nested(100'000), "deeper than 64 levels"},
       {wide, "20000 keys"}};

@@ -256,6 +256,11 @@ TEST(Rerank, SortsDocumentsByTheirOwnScores) {
       fmt::format("{:.6f}\t{}\t{}\n", ranked[0]["score"].get<float>(), best, documents[best]));
 }
 
+TEST(Rerank, KeepsADocumentInOneCell) {
+  const Result result = run_quern(on_cpu("rerank") + Words{kReranker, "a", "b\tc\r\nd"});
+  EXPECT_THAT(result.out, ::testing::EndsWith("\t0\tb c  d\n"));
+}
+
 TEST(Rerank, KeepsTheBestAndCountsDocumentsAcrossBlocks) {
   const Words command = on_cpu("rerank") + Words{kReranker, "a", "--context", "7"};
   const auto pair = json_lines(command + Words{"c", "g"});

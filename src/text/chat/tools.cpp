@@ -28,7 +28,8 @@ void check_function(const Json& function, std::string_view source) {
   }
   const auto breaks_calls = [](unsigned char c) { return c <= ' ' || std::strchr("{}[],\"\\", c); };
   if (std::ranges::any_of(name->get_ref<const std::string&>(), breaks_calls)) {
-    fail(Fault::bad_input, "{}: a name cannot hold spaces, commas, quotes or brackets", source);
+    fail(Fault::bad_input, "{}: a name cannot hold spaces, commas, quotes, backslashes or brackets",
+         source);
   }
   const auto parameters = function.find("parameters");
   if (parameters != function.end() && !parameters->is_object() && !parameters->is_null()) {
