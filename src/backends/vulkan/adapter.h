@@ -29,6 +29,7 @@ class Adapter {
 
   VkPhysicalDevice handle() const { return handle_; }
   Offer::Kind kind() const;
+  bool is_lavapipe() const { return properties12_.driverID == VK_DRIVER_ID_MESA_LLVMPIPE; }
   uint32_t version() const;
   const VkPhysicalDeviceProperties& properties() const { return properties_.properties; }
   /// The largest heap of the device's own memory.

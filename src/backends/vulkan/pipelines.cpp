@@ -25,8 +25,8 @@ class Specialization {
     uint32_t id = 0;
     for (const uint32_t value : kernel.constants) add(id++, value);
     id = kFirstCommonConstant;
-    for (const uint32_t value : constants(kernel.threads, kernel.threads, adapter.subgroup_size(),
-                                          adapter.kind() == Offer::Kind::software))
+    for (const uint32_t value :
+         constants(kernel.threads, kernel.threads, adapter.subgroup_size(), adapter.is_lavapipe()))
       add(id++, value);
   }
 

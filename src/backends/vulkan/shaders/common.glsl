@@ -19,12 +19,12 @@
 layout(local_size_x_id = 100) in;
 layout(constant_id = 101) const uint kThreads = 64;
 layout(constant_id = 102) const uint kSubgroupSize = 32;
-layout(constant_id = 103) const bool kSoftware = false;
+layout(constant_id = 103) const bool kLavapipe = false;
 const uint kSubgroups = kThreads / kSubgroupSize;
 
 layout(push_constant) uniform Launch {
   uvec3 first_group;
-  Address readable;  // any word that may be loaded
+  Address readable;  // any 16 aligned bytes that may be loaded
 } launch;
 
 // Declares `params` to be the struct that the host gave to the Dispatch.
@@ -99,7 +99,7 @@ void store(Operand to, uint index, vec4 values) {
 // Element `index` of an array that may be null. lavapipe does not keep a load behind its branch
 // when all threads share the address, so there it must be a good one either way.
 int int_or(Address array, int index, int otherwise) {
-  if (!kSoftware && array == 0) return otherwise;
+  if (!kLavapipe && array == 0) return otherwise;
   const int value = ConstInts(array == 0 ? launch.readable : array + 4 * index).at[0];
   return array == 0 ? otherwise : value;
 }

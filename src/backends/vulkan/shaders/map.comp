@@ -33,8 +33,7 @@ vec4 gelu(vec4 x) {
 }
 
 vec4 affine(vec4 x, uint column) {
-  x *= load_piece(params.gain, column);
-  return params.bias == 0 ? x : x + load_piece(params.bias, column);
+  return x * load_piece(params.gain, column) + piece_or_zeros(params.bias, column);
 }
 
 vec4 rotate(vec4 x, uint row, uint column) {

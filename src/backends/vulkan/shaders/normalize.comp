@@ -75,8 +75,7 @@ void main() {
   const float scale = scale_of(kForm, params.norm.epsilon);
   [[unroll]] for (uint i = 0; i < kEach; ++i) {
     pieces[i] = pieces[i] * scale * gains[i];
-    if (kForm == kLayerNorm && params.norm.bias != 0)
-      pieces[i] += load_piece(params.norm.bias, read_column(i));
+    if (kForm == kLayerNorm) pieces[i] += piece_or_zeros(params.norm.bias, read_column(i));
     if (kHasLeft) pieces[i] = params.factor * (left[i] + pieces[i]);
   }
   if (run < runs) store_pieces(operand_at(params.sum.data, 2, start), kNextForm == kNoNorm);

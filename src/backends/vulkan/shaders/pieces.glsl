@@ -18,6 +18,13 @@ vec4 load_piece(Operand from, uint index) {
 }
 vec4 load_piece(Address floats, uint index) { return load_piece(Operand(floats, true), index); }
 
+// Zeros if the array is null. See int_or.
+vec4 piece_or_zeros(Address floats, uint index) {
+  if (!kLavapipe && floats == 0) return vec4(0);
+  const vec4 piece = load_piece(floats == 0 ? launch.readable : floats + 4 * index, 0);
+  return floats == 0 ? vec4(0) : piece;
+}
+
 void store_piece(Operand to, uint index, vec4 piece) {
   if (kPiece == 4) store(to, index, piece);
   else store(to, index, piece.x);
