@@ -70,7 +70,7 @@ TEST(Sampling, LongRowsGiveTheTokensOfThePlainDefinition) {
                            {.temperature = 1, .top_p = 0.3F},
                            {.temperature = 0.7F, .top_p = 0.9F},
                            {.temperature = 1.5F, .min_p = 0.05F}};
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same rows on every run
   HostSampler sampler;
   for (int row = 0; row < 60; ++row) {
     std::vector<float> logits(std::array{63, 64, 65, 1000, 4099}[row % 5]);
