@@ -151,8 +151,9 @@ int32_t HostSampler::best_with_noise(std::span<const float> logits, const Draw& 
     if (peaks_[block] < lowest) continue;
     const uint64_t hopeless = bits_short_of((best_score - peaks_[block]) / draw.temperature);
     if (hopeless == 0) continue;
-    const auto end = static_cast<int32_t>(std::min((block + 1) * kBlock, logits.size()));
-    for (auto token = static_cast<int32_t>(block * kBlock); token < end; ++token) {
+    const auto first = static_cast<int32_t>(block * kBlock);
+    const auto end = first + static_cast<int32_t>(block_of(logits, block).size());
+    for (int32_t token = first; token < end; ++token) {
       if (token_bits(draw.key, token) >= hopeless || logits[token] < lowest) continue;
       const float score = noisy_score(logits[token], token, draw, best_score);
       if (score > best_score) {

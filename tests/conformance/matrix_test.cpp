@@ -12,8 +12,7 @@ class MatrixConformance : public Conformance {
   bool covers_quantized_products() const override { return true; }
 };
 
-INSTANTIATE_TEST_SUITE_P(, MatrixConformance, ::testing::ValuesIn(devices()),
-                         [](const auto& device) { return device.param; });
+INSTANTIATE_TEST_SUITE_P(, MatrixConformance, ::testing::ValuesIn(devices()), device_name);
 
 constexpr Glu kClamped{.sharpness = 1.702F, .limit = 1, .up_offset = 1};
 
