@@ -37,7 +37,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 
 include(cmake/targets.cmake)
-if(QUERN_PRECOMPILE)
+if(QUERN_PRECOMPILE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   include(cmake/precompiled.cmake)
 endif()
 
