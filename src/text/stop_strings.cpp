@@ -34,7 +34,7 @@ std::string StopStrings::push(std::string_view text) {
     }
     if (completed > 0) {
       match_ = held_.substr(held_.size() - completed);
-      held_.resize(held_.size() - completed);
+      held_.erase(held_.size() - completed);
       return finish();
     }
   }
