@@ -1,4 +1,4 @@
-# Gives every file precompiled.h, which saves a quarter to a half of a cold build. GCC takes
+# Gives every file precompiled.h, which saves a sixth to a half of a cold build. GCC takes
 # whichever file in the .gch folder suits a source's options. ccache and clang-tidy cannot use it.
 set(header ${PROJECT_BINARY_DIR}/precompiled.h)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/precompiled.h.in ${header})
