@@ -53,20 +53,13 @@ int64_t WeightStore::room_bytes() const {
   return most;
 }
 
-int WeightStore::tile_count(const Stack& stack) const {
-  if (stack.alternating) return tiles_for(2 * graph_.weights[stack.parts[0].weight].rows);
-  int tiles = 0;
-  for (const Projection& part : stack.parts) tiles += tiles_for(graph_.weights[part.weight].rows);
-  return tiles;
-}
-
 Matrix WeightStore::shape(const Stack& stack) const {
   const Weight& weight = graph_.weights[stack.parts[0].weight];
   const auto columns = static_cast<int>(weight.columns);
   return {.format = stack.fp8 ? Format{Codes::e4m3, Scales::none, kTileRows * kSlabRowBytes}
                               : format_of(weight.encoding, keep_f32_),
           .experts = static_cast<int>(weight.matrices),
-          .tiles = tile_count(stack),
+          .tiles = stacked_tiles(graph_, stack, kTileRows),
           .slabs = ceil_div(columns, stack.fp8 ? kSlabRowBytes : kSlabColumns),
           .columns = columns};
 }
@@ -87,15 +80,13 @@ Matrix WeightStore::matrix(const Stack& stack) {
 }
 
 const float* WeightStore::bias(const Stack& stack) {
-  if (std::ranges::none_of(stack.parts,
-                           [](const Projection& part) { return part.bias.has_value(); }))
-    return nullptr;
+  if (!stack.has_bias()) return nullptr;
   Key key{{}, stack.alternating};
   for (const Projection& part : stack.parts)
     key.ids.insert(key.ids.end(), {part.weight, part.bias.value_or(-1)});
-  const int64_t count =
-      graph_.weights[stack.parts[0].weight].matrices * tile_count(stack) * kTileRows;
-  return add_vector(key, count, [this, stack] { return stacked_bias(stack); });
+  const int64_t count = graph_.weights[stack.parts[0].weight].matrices *
+                        stacked_tiles(graph_, stack, kTileRows) * kTileRows;
+  return add_vector(key, count, [this, stack] { return stacked_bias(graph_, stack, kTileRows); });
 }
 
 const float* WeightStore::vector(WeightId id) {
@@ -108,22 +99,6 @@ const float* WeightStore::add_vector(const Key& key, int64_t count,
   const auto [entry, added] = vectors_.try_emplace(key);
   if (added) entry->second = {memory_.take<float>(count), std::move(values)};
   return entry->second.target;
-}
-
-std::vector<float> WeightStore::stacked_bias(const Stack& stack) const {
-  const int64_t expert_rows = int64_t{tile_count(stack)} * kTileRows;
-  std::vector<float> stacked(graph_.weights[stack.parts[0].weight].matrices * expert_rows);
-  const int step = stack.alternating ? 2 : 1;
-  int64_t first = 0;
-  for (const Projection& part : stack.parts) {
-    const int64_t rows = graph_.weights[part.weight].rows;
-    const std::vector<float> values =
-        part.bias ? unpack(graph_.weights[*part.bias]) : std::vector<float>();
-    for (int64_t i = 0; i < std::ssize(values); ++i)
-      stacked[i / rows * expert_rows + first + i % rows * step] = values[i];
-    first += stack.alternating ? 1 : tiles_for(rows) * kTileRows;
-  }
-  return stacked;
 }
 
 std::vector<Chunk> WeightStore::chunks(std::optional<int> visit) const {

@@ -7,18 +7,11 @@
 
 #include "backends/cuda/kernels/matrix.h"
 #include "backends/cuda/uploader.h"
+#include "backends/gpu/stack.h"
 #include "base/progress.h"
 #include "graph/graph.h"
 
 namespace quern::cuda {
-
-/// Weights that make one matrix: each in whole tiles after the last, or two with their rows
-/// alternating.
-struct Stack {
-  std::vector<Projection> parts;
-  bool alternating = false;
-  bool fp8 = false;  // floats, to be rounded
-};
 
 /// Gives each weight a place on the device when it is first asked for, and later fills them all.
 class WeightStore {
@@ -56,8 +49,6 @@ class WeightStore {
   };
 
   std::optional<int> visit_of(WeightId id) const;
-  int tile_count(const Stack& stack) const;
-  std::vector<float> stacked_bias(const Stack& stack) const;
   const float* add_vector(const Key& key, int64_t count,
                           std::function<std::vector<float>()> values);
 

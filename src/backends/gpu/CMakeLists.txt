@@ -1,2 +1,2 @@
 # What the host does alike for every kind of GPU.
-quern_library(gpu step_input.cpp USES quern_graph)
+quern_library(gpu stack.cpp step_input.cpp USES quern_graph)

@@ -14,60 +14,16 @@ namespace {
 constexpr int64_t kParcelBytes = 4 << 20;
 constexpr int kMostThreads = 16;
 
-// Where the rows of one of a stack's parts lie in its matrix.
-struct Placement {
-  const Weight* weight;
-  int64_t first;
-  int step;
-
-  int64_t place(int64_t row) const { return first + row * step; }
-  /// How many of the rows lie before `place`.
-  int64_t rows_before(int64_t place) const {
-    return std::clamp<int64_t>(ceil_div<int64_t>(place - first, step), 0, weight->rows);
-  }
-};
-
-std::vector<Placement> placements_of(const Graph& graph, const Stack& stack) {
-  std::vector<Placement> placements;
-  int64_t first = 0;
-  for (const Projection& part : stack.parts) {
-    const Weight& weight = graph.weights[part.weight];
-    placements.push_back({&weight, first, stack.alternating ? 2 : 1});
-    first += stack.alternating ? 1 : round_up<int64_t>(weight.rows, kTileRows);
-  }
-  return placements;
-}
-
-int tile_count(const std::vector<Placement>& placements) {
-  const Placement& last = placements.back();
-  return tiles_for(last.place(last.weight->rows - 1) + 1);
-}
-
 // Writes the tiles that hold places [first, end) of one expert's matrix.
-void pack_tiles(const MatrixLayout& layout, const std::vector<Placement>& placements,
-                int64_t expert, int64_t first, int64_t end, uint8_t* tiles) {
+void pack_tiles(const MatrixLayout& layout, const std::vector<StackedPart>& parts, int64_t expert,
+                int64_t first, int64_t end, uint8_t* tiles) {
   int64_t rows = 0;
-  for (const Placement& part : placements) rows += part.rows_before(end) - part.rows_before(first);
+  for (const StackedPart& part : parts) rows += part.rows_before(end) - part.rows_before(first);
   if (rows < end - first) std::memset(tiles, 0, layout.bytes(end - first));
-  for (const Placement& part : placements) {
+  for (const StackedPart& part : parts) {
     for (int64_t row = part.rows_before(first); row < part.rows_before(end); ++row)
       layout.pack_row(*part.weight, expert, row, part.place(row) - first, tiles);
   }
-}
-
-std::vector<float> stacked_bias(const Graph& graph, const Stack& stack) {
-  const std::vector<Placement> placements = placements_of(graph, stack);
-  const int64_t places = int64_t{tile_count(placements)} * kTileRows;
-  std::vector<float> stacked(placements[0].weight->matrices * places);
-  for (size_t index = 0; index < placements.size(); ++index) {
-    const std::optional<WeightId> bias = stack.parts[index].bias;
-    if (!bias) continue;
-    const std::vector<float> values = unpack(graph.weights[*bias]);
-    const int64_t rows = placements[index].weight->rows;
-    for (int64_t i = 0; i < std::ssize(values); ++i)
-      stacked[i / rows * places + placements[index].place(i % rows)] = values[i];
-  }
-  return stacked;
 }
 
 }  // namespace
@@ -117,7 +73,7 @@ Matrix WeightStore::matrix(const Stack& stack) {
   for (const Projection& part : stack.parts) key.push_back(part.weight);
   const auto [entry, added] = matrices_.try_emplace(key);
   if (added) {
-    const int tiles = tile_count(placements_of(graph_, stack));
+    const int tiles = stacked_tiles(graph_, stack, kTileRows);
     entry->second = layout(stack).matrix_at(place_matrix(stack, tiles), tiles);
   }
   return entry->second;
@@ -125,8 +81,8 @@ Matrix WeightStore::matrix(const Stack& stack) {
 
 const uint8_t* WeightStore::place_matrix(const Stack& stack, int tiles) {
   const MatrixLayout form = layout(stack);
-  const std::vector<Placement> placements = placements_of(graph_, stack);
-  const Weight& weight = *placements[0].weight;
+  const std::vector<StackedPart> parts = stacked_parts(graph_, stack, kTileRows);
+  const Weight& weight = *parts[0].weight;
   const int64_t places = int64_t{tiles} * kTileRows;
   const int64_t bytes = weight.matrices * form.bytes(places);
 
@@ -146,24 +102,23 @@ const uint8_t* WeightStore::place_matrix(const Stack& stack, int tiles) {
       const int64_t end = std::min(first + step, places);
       (visit != nullptr ? visit->parcels : resident_)
           .push_back({data + form.bytes(expert * places + first), form.bytes(end - first),
-                      [=](uint8_t* to) { pack_tiles(form, placements, expert, first, end, to); }});
+                      [=](uint8_t* to) { pack_tiles(form, parts, expert, first, end, to); }});
     }
   }
   return data;
 }
 
 const float* WeightStore::bias(const Stack& stack) {
-  if (std::ranges::none_of(stack.parts,
-                           [](const Projection& part) { return part.bias.has_value(); }))
-    return nullptr;
+  if (!stack.has_bias()) return nullptr;
   Key key{stack.alternating ? 1 : 0};
   for (const Projection& part : stack.parts)
     key.insert(key.end(), {part.weight, part.bias.value_or(-1)});
   const float*& bias = floats_[key];
   if (bias != nullptr) return bias;
   const int64_t count = graph_.weights[stack.parts[0].weight].matrices *
-                        tile_count(placements_of(graph_, stack)) * kTileRows;
-  return bias = place_floats(count, [this, stack] { return stacked_bias(graph_, stack); });
+                        stacked_tiles(graph_, stack, kTileRows) * kTileRows;
+  return bias =
+             place_floats(count, [this, stack] { return stacked_bias(graph_, stack, kTileRows); });
 }
 
 const float* WeightStore::vector(WeightId id) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/gpu/carver.h"
+#include "backends/gpu/stack.h"
 #include "backends/vulkan/device.h"
 #include "backends/vulkan/matrix.h"
 #include "backends/vulkan/memory.h"
@@ -13,13 +14,6 @@
 #include "graph/program.h"
 
 namespace quern::vulkan {
-
-/// Weights that make one matrix: each in whole tiles after the last, or two with their rows
-/// alternating.
-struct Stack {
-  std::vector<Projection> parts;
-  bool alternating = false;
-};
 
 /// Gives each weight a place on the device when it is first asked for, and later fills them all.
 class WeightStore {
