@@ -4,6 +4,7 @@
 
 #include "capi/common.h"
 #include "capi/recorded.h"
+#include "support/devices.h"
 
 namespace quern::testing {
 namespace {
@@ -46,7 +47,7 @@ TEST_P(ContextLogits, MatchTransformersOnManyThreadsBesideOtherWork) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, ContextLogits, ::testing::Values("reference", "cpu", "cuda", "vulkan"),
-                         [](const auto& device) { return device.param; });
+                         device_name);
 
 TEST(Context, KeepsTheCacheThroughARewindAndAReset) {
   const Context context(on_cpu(kGemma));

@@ -52,10 +52,6 @@ void Conformance::expect_departs(const Scenario& scenario, const Scenario& expec
   EXPECT_NE(check_ops(*backend_, options_, scenario, expected), "");
 }
 
-std::string device_name(const ::testing::TestParamInfo<std::string>& device) {
-  return device.param;
-}
-
-INSTANTIATE_TEST_SUITE_P(, Conformance, ::testing::ValuesIn(devices()), device_name);
+INSTANTIATE_TEST_SUITE_P(, Conformance, ::testing::ValuesIn(devices()), testing::device_name);
 
 }  // namespace quern::conformance

@@ -13,9 +13,6 @@ namespace quern::conformance {
 /// "cpu_AVX2" and its like, "cuda", "cuda_general", "vulkan" and "vulkan_plain".
 std::vector<std::string> devices();
 
-/// Names a case by its device.
-std::string device_name(const ::testing::TestParamInfo<std::string>& device);
-
 /// Runs on each of those, and skips a GPU that cannot be had.
 class Conformance : public ::testing::TestWithParam<std::string> {
  protected:

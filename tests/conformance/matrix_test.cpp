@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "conformance/device.h"
+#include "support/devices.h"
 #include "support/errors.h"
 
 namespace quern::conformance {
@@ -12,7 +13,7 @@ class MatrixConformance : public Conformance {
   bool covers_quantized_products() const override { return true; }
 };
 
-INSTANTIATE_TEST_SUITE_P(, MatrixConformance, ::testing::ValuesIn(devices()), device_name);
+INSTANTIATE_TEST_SUITE_P(, MatrixConformance, ::testing::ValuesIn(devices()), testing::device_name);
 
 constexpr Glu kClamped{.sharpness = 1.702F, .limit = 1, .up_offset = 1};
 

@@ -102,8 +102,7 @@ TEST_P(Q8Cache, TakesAboutHalfTheBytes) {
   EXPECT_EQ(q8, backend().footprint(program).cache / 32 * 17);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Q8Cache, ::testing::ValuesIn(devices()),
-                         [](const auto& device) { return device.param; });
+INSTANTIATE_TEST_SUITE_P(, Q8Cache, ::testing::ValuesIn(devices()), testing::device_name);
 
 }  // namespace
 }  // namespace quern::conformance

@@ -10,6 +10,7 @@
 #include "engine/reply.h"
 #include "engine/score.h"
 #include "engine/verify.h"
+#include "support/devices.h"
 #include "support/errors.h"
 
 namespace quern::testing {
@@ -295,8 +296,7 @@ TEST_P(Verify, CatchesAnOpThatWritesNothing) {
   EXPECT_TRUE(std::isinf(result.checks.back().error));
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, Verify, ::testing::Values("reference", "cpu"),
-                         [](const auto& each) { return each.param; });
+INSTANTIATE_TEST_SUITE_P(Devices, Verify, ::testing::Values("reference", "cpu"), device_name);
 
 }  // namespace
 }  // namespace quern::testing

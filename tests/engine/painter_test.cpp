@@ -7,6 +7,7 @@
 #include "engine/doubles.h"
 #include "engine/paint_job.h"
 #include "engine/tiles.h"
+#include "support/devices.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/hollow_files.h"
@@ -225,8 +226,7 @@ TEST_P(FullSizePlan, FitsSmallMachines) {
   EXPECT_THAT(error_of([&] { plan(1024, 5 * kGigabyte, Type::q8_0); }), HasSubstr("4-bit"));
 }
 
-INSTANTIATE_TEST_SUITE_P(, FullSizePlan, ::testing::Values("cpu", "cuda"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(, FullSizePlan, ::testing::Values("cpu", "cuda"), device_name);
 
 }  // namespace
 }  // namespace quern::testing

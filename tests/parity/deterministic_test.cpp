@@ -4,6 +4,7 @@
 #include "engine/devices.h"
 #include "engine/doubles.h"
 #include "parity/oracle.h"
+#include "support/devices.h"
 
 namespace quern::testing {
 namespace {
@@ -115,8 +116,7 @@ TEST_P(ScoredPrompt, HasTheOddsOfTransformers) {
             GetParam() == "reference" ? kReferenceWorstRow : kTunedMedianRow);
 }
 
-INSTANTIATE_TEST_SUITE_P(, ScoredPrompt, ::testing::ValuesIn(kDevices),
-                         [](const auto& device) { return device.param; });
+INSTANTIATE_TEST_SUITE_P(, ScoredPrompt, ::testing::ValuesIn(kDevices), device_name);
 
 }  // namespace
 }  // namespace quern::testing

@@ -8,6 +8,7 @@
 #include "engine/paint_job.h"
 #include "parity/changes.h"
 #include "parity/oracle.h"
+#include "support/devices.h"
 
 namespace quern::testing {
 namespace {
@@ -196,8 +197,7 @@ TEST_P(TinyPipeline, BlendsTilesAsDiffusersDoes) {
   EXPECT_LT(psnr(picture, "padded.picture"), kTunedPsnr);
 }
 
-INSTANTIATE_TEST_SUITE_P(, TinyPipeline, ::testing::ValuesIn(kDevices),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(, TinyPipeline, ::testing::ValuesIn(kDevices), device_name);
 
 using Mistake = std::function<void(Trial&)>;
 

@@ -118,8 +118,7 @@ TEST_P(GptOssContainers, GiveTheSameBits) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, GptOssContainers, ::testing::ValuesIn(kDevices),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(, GptOssContainers, ::testing::ValuesIn(kDevices), device_name);
 
 TEST(Gemma4Graph, RunsLayersThatShareKeysForTheWantedRowsAlone) {
   const Checkpoint checkpoint = open_checkpoint(kTinyModels / "gemma4-e");

@@ -11,6 +11,7 @@
 #include "checkpoint/hub.h"
 #include "engine/devices.h"
 #include "parity/encoder_oracle.h"
+#include "support/devices.h"
 
 namespace quern::testing {
 namespace {
@@ -121,8 +122,7 @@ TEST_P(TrainedEncoder, Gemma2EmbedsAPicture) {
   if (embedder_) expect_media("wide.png", Medium::image, "picture");
 }
 
-INSTANTIATE_TEST_SUITE_P(, TrainedEncoder, ::testing::ValuesIn(kDevices),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(, TrainedEncoder, ::testing::ValuesIn(kDevices), device_name);
 
 }  // namespace
 }  // namespace quern::testing

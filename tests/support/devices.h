@@ -1,11 +1,18 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <cstdlib>
 #include <string>
 
 #include "base/system.h"
 
 namespace quern::testing {
+
+/// Names a case by its device.
+inline std::string device_name(const ::testing::TestParamInfo<std::string>& device) {
+  return device.param;
+}
 
 /// Gives the backend behind a name such as "vulkan_plain", and sets the switch for that path.
 inline std::string select_path(const std::string& device) {
