@@ -1,2 +1,3 @@
 add_subdirectory(floats)
+add_subdirectory(media)
 add_subdirectory(synth)

@@ -1,0 +1,2 @@
+add_executable(quern-media main.cpp)
+target_link_libraries(quern-media PRIVATE quern_media)
